@@ -1,4 +1,4 @@
-# Three members and two newcomers, with a dedicated network for etcd.
+# Three members and two new members, with a dedicated network for etcd.
 all:
   vars:
     ansible_user: admin
@@ -15,6 +15,6 @@ all:
         etcd-5.example.com:
           etcd_ip: 192.0.2.15
       vars:
-        # Newcomers get these settings in addition to those that they inherit from the members.
+        # New members get these settings in addition to those that they inherit from the members.
         etcd_settings:
           snapshot-count: 10000

@@ -1,5 +1,5 @@
 ---
-# Moves a sole member from localhost to an address that newcomers can reach.
+# Moves a sole member from localhost to an address that new members can reach.
 - name: Convert the localhost member
   tasks:
     - name: Take a snapshot
@@ -32,11 +32,11 @@
         - name: Wait for it to be healthy
           wait_healthy:
 
-        - name: Reach it from the newcomers
+        - name: Reach it from the new members
           check_ports:
 
       rescue:
-        - name: Put the old files back
+        - name: Restore the old files
           restore_files:
 
         - when: operation.has_restarted

@@ -1,5 +1,6 @@
 ---
-# Runs for one newcomer at a time, after prepare.yml. Each task skips what is already done, so a rerun resumes the join.
+# Runs for one new member at a time, after prepare.yml. Each task skips what is already done, so a rerun resumes the
+# join.
 - name: Join the cluster
   tasks:
     - name: Copy the CA, if scaleup made it
@@ -10,7 +11,7 @@
       when: operation.costs_quorum and not operation.is_registered
 
     - block:
-        # From etcd 3.4 the newcomer is added as a learner. Older versions add it as a voter.
+        # From etcd 3.4 the new member is added as a learner. Older versions add it as a voter.
         - name: Add the member
           member_add:
 
@@ -57,7 +58,7 @@
           verify_data:
 
       rescue:
-        # If adding the newcomer cost a sole member its quorum, this task restarts that member as a cluster of one.
+        # If adding the new member cost a sole member its quorum, this task restarts that member as a cluster of one.
         - name: Take the member out again
           member_remove:
 

@@ -1,6 +1,6 @@
 ---
-# Runs on all newcomers at once, before anything in the cluster changes.
-- name: Prepare the newcomers
+# Runs on all new members at once, before anything in the cluster changes.
+- name: Prepare the new members
   tasks:
     - name: Install the package
       package:
@@ -42,7 +42,7 @@
     - name: Place the certificates
       certificates:
 
-    # This task also opens the ports of a member that is yet to be converted, because the newcomers test them below.
+    # This task also opens the ports of a member that is yet to be converted, because the new members test them below.
     - name: Open the two ports
       open_ports:
       when: operation.opens_ports

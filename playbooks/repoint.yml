@@ -14,7 +14,7 @@
           client_wait:
 
       rescue:
-        - name: Put its old files back
+        - name: Restore its old files
           client_restore:
 
         - name: Restart it as it was

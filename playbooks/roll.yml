@@ -1,7 +1,7 @@
 ---
 # Runs on one member at a time, the leader last. A mark stays on the host from the first change until the member is
 # healthy, so that the next run can finish an interrupted roll.
-- name: Roll a member
+- name: Update a member
   tasks:
     - name: Take a snapshot
       snapshot:
@@ -65,7 +65,7 @@
           when: operation.new_peer_url is not none
 
       rescue:
-        - name: Put it back as it was
+        - name: Roll the member back
           put_back:
 
         - name: Wait for it to be healthy again

@@ -1,12 +1,12 @@
 ---
 # Runs first, on a host where an earlier run has left a roll unfinished.
-- name: End an unfinished roll
+- name: Finish or roll back an unfinished update
   tasks:
     - name: Take a snapshot
       snapshot:
       when: operation.pauses_writes
 
-    - name: Put it back as it was
+    - name: Roll the member back
       put_back:
       when: operation.puts_back
 

@@ -22,7 +22,7 @@
           wait_healthy:
 
       rescue:
-        - name: Put it back as it was
+        - name: Roll the member back
           put_back:
 
         - name: Wait for it to be healthy again

@@ -74,9 +74,12 @@ pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, 
             | Operation::Recover(_)
             | Operation::Restore(_),
         ) => {
-            let serves = |view: &View| match target.progress.member.id.get().is_some_and(|id| view.is_healthy(id)) {
-                true => Ok(()),
-                false => Err(PollError::NotYet(unfinished("the member is not healthy".into()))),
+            let serves = |view: &View| {
+                if target.progress.member.id.get().is_some_and(|id| view.is_healthy(id)) {
+                    Ok(())
+                } else {
+                    Err(PollError::NotYet(unfinished("the member is not healthy".into())))
+                }
             };
             let serving = await_view(run, serves).await;
             if serving.is_ok() && operation_kind == OperationKind::Recover {

@@ -82,9 +82,8 @@ impl ClusterFile {
         if !path.exists() {
             return Ok(None);
         }
-        let file = Self::read(&path).and_then(|file| match belongs(&file) {
-            true => Ok(file),
-            false => Err(Problem::new("was saved with another snapshot")),
+        let file = Self::read(&path).and_then(|file| {
+            if belongs(&file) { Ok(file) } else { Err(Problem::new("was saved with another snapshot")) }
         });
         let remedy = "Replace it with the file that was saved with this snapshot. To restore without the saved \
                       settings and v2 keys, move it away.";

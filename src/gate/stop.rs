@@ -14,7 +14,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy)]
 pub enum StopReason {
-    /// The etcd is not a member: it is a trial start, an unused etcd, or a newcomer that has been taken out again.
+    /// The etcd is not a member: it is a trial start, an unused etcd, or a new member that has been taken out again.
     NotAMember,
     /// A member is stopped, and started again in the same script. Quorum must survive that, unless etcd leaves no way
     /// to keep it and a snapshot has been taken.

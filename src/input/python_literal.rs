@@ -110,7 +110,9 @@ impl Parser<'_> {
         self.peek()?;
         let (word, rest) = self.rest.split_at(self.rest.find(|c| " \t,:#)]}".contains(c)).unwrap_or(self.rest.len()));
         self.rest = rest;
-        (0..opened).all(|_| self.take(Some(')'))).then_some(())?;
+        if !(0..opened).all(|_| self.take(Some(')'))) {
+            return None;
+        }
         let spelling = start[..start.len() - self.rest.len()].to_owned();
         match word {
             "True" | "False" if !is_signed => Some(Value::Bool { value: word == "True", spelling }),

@@ -72,7 +72,7 @@ impl Inventory {
         if groups.is_empty() || name.starts_with('~') || name.contains(['.', '?', '*', '[']) {
             hosts.extend(self.hosts.keys().map(String::as_str).filter(|host| matcher.is_match(host)));
         }
-        // Ansible only warns, but a misspelt `!etcd-1` would change the very host that was to be spared.
+        // Ansible only warns, but a misspelt `!etcd-1` would change the very host that was to be left out.
         if groups.is_empty() && hosts.is_empty() {
             let guess = near_miss(name, self.hosts.keys().chain(self.groups.keys()).map(String::as_str));
             let remedy = guess.map(|guess| format!("Did you mean `{guess}`?"));

@@ -261,8 +261,8 @@ mod tests {
             [CertificateError::MissingUsage(Usage::Client), CertificateError::MissingName(other)]
         );
 
-        let stranger = Requirement { trust: vec![Authority::generate(NOW).unwrap().certificate], ..fitting };
-        assert!(matches!(stranger.defects(&chain, NOW)[..], [CertificateError::Untrusted(_)]));
+        let other_ca = Requirement { trust: vec![Authority::generate(NOW).unwrap().certificate], ..fitting };
+        assert!(matches!(other_ca.defects(&chain, NOW)[..], [CertificateError::Untrusted(_)]));
     }
 
     #[test]

@@ -1,5 +1,5 @@
 //! The blockers and warnings that the planner has found so far. It goes on after a blocker wherever it can, so that the
-//! operator can mend everything at once.
+//! operator can fix everything at once.
 
 use crate::plan::rolling::blocker::RollBlocker;
 use crate::plan::{Blocker, Operation, Plan, Planned};

@@ -117,12 +117,14 @@ pub fn mark_for(inputs: &Inputs<'_>, plan: &Plan) -> Option<Unfinished> {
     let needs_mark = |operation: &Operation| match operation {
         Operation::Remove(removal) => removal.is_replaced,
         Operation::Recover(_) | Operation::Restore(_) => true,
-        // Without a mark, the newcomers' files would make an empty cluster look like one whose data volumes are not
+        // Without a mark, the new members' files would make an empty cluster look like one whose data volumes are not
         // mounted.
         Operation::Convert(_) if inputs.observation.known_hosts().all(|(_, facts)| !facts.holds_used_data()) => true,
         _ => !run_options.replace.is_empty(),
     };
-    plan.operations.iter().any(needs_mark).then_some(())?;
+    if !plan.operations.iter().any(needs_mark) {
+        return None;
+    }
 
     let mut mark = marks(inputs.observation).fold(Unfinished::default(), Unfinished::merged);
     let mut restores = marks(inputs.observation).filter_map(|mark| mark.restored.clone());

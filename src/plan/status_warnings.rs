@@ -79,7 +79,7 @@ fn of_membership(spec: &ClusterSpec, observation: &Observation, cluster: &Cluste
     let mut warnings: Vec<Problem> = unseen.collect();
     for observed in &cluster.members {
         let is_explained = observed.host.as_deref().is_some_and(|host| observation.host(host).is_none());
-        // This problem says why scaleup can't ask the member, and may say how to mend that.
+        // This problem says why scaleup can't ask the member, and may say how to fix that.
         let denial = observed.answer.why_unknown().filter(|_| observed.known_health().is_none() && !is_explained);
         warnings.extend(
             denial.map(|problem| {

@@ -51,7 +51,9 @@ impl Report {
 
     /// Asks for a secret without echoing it. Returns `None` if there is no terminal to ask on.
     pub async fn ask_secret(&self, question: &str) -> Option<SecretString> {
-        stderr().is_terminal().then_some(())?;
+        if !stderr().is_terminal() {
+            return None;
+        }
         let _floor = self.floor.lock().await;
         let no_echo = NoEcho::begin()?;
         self.progress.set_hidden(true);

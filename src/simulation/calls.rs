@@ -133,14 +133,12 @@ impl Simulation {
         self.world.settle();
         self.world.check_quorum_is_kept();
         self.world.check_clients_have_members();
-        if result.is_err() {
-            return result;
-        }
+        let answer = result?;
         self.repeats.clear();
         if let Some(checkpoints) = &mut self.checkpoints {
             let call = self.calls.iter().rfind(|call| call.id.host == host && call.id.name == name).unwrap();
             checkpoints.push((call.id.clone(), self.world.clone()));
         }
-        result
+        Ok(answer)
     }
 }

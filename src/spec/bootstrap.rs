@@ -155,9 +155,7 @@ fn site_file(path: &Path, is_template: bool) -> Result<SiteFile> {
         return Err(Problem::new("is larger than 1 MiB").remedy("Put it on the host yourself."));
     }
     let stem = name.strip_suffix(".j2");
-    let content = match is_template || stem.is_some() {
-        true => Content::Template(decode(&bytes)?),
-        false => Content::Verbatim(bytes),
-    };
+    let content =
+        if is_template || stem.is_some() { Content::Template(decode(&bytes)?) } else { Content::Verbatim(bytes) };
     Ok(SiteFile { source: path.to_owned(), name: stem.unwrap_or(name).to_owned(), content })
 }

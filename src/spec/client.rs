@@ -69,7 +69,9 @@ impl ClusterSpec {
 impl ClientSpec {
     /// Returns `None` if the host has `etcd_client_managed=false`.
     pub(super) fn read(reader: &mut Reader, scope: &HostScope) -> Option<Self> {
-        reader.get(scope, var::CLIENT_MANAGED, reader::boolean).unwrap_or(true).then_some(())?;
+        if !reader.get(scope, var::CLIENT_MANAGED, reader::boolean).unwrap_or(true) {
+            return None;
+        }
         let seconds = |value: &Value| {
             let in_range = |text: &str| text.parse().ok().filter(|seconds| (1..=86_400).contains(seconds));
             reader::parsed(value, "from 1 to 86400 seconds", in_range).map(Duration::from_secs)

@@ -87,11 +87,11 @@ impl ClusterSpec {
 
     pub fn with_run_options(self, run_options: RunOptions) -> Result<Self, Vec<Problem>> {
         let listed: Vec<&str> = self.hosts().map(|(name, _)| name.as_str()).collect();
-        let stranger = |host: &String| {
+        let unknown_host = |host: &String| {
             Err(Problem::new(format!("--replace names {host}, which is not one of the etcd hosts"))
                 .remedy(choices(host, &listed)))
         };
-        all_or_problems::<()>(run_options.replace.iter().filter(|host| self.host(host).is_none()).map(stranger))?;
+        all_or_problems::<()>(run_options.replace.iter().filter(|host| self.host(host).is_none()).map(unknown_host))?;
         Ok(Self { run_options, ..self })
     }
 }

@@ -138,9 +138,10 @@ impl Credentials {
         };
         let found = self.key_files.offers(config, held);
         let is_rsa = |offer: &Offer| offer.public.as_ref().is_some_and(|key| key.algorithm().is_rsa());
-        let best = match found.configured.iter().chain(&found.others).any(is_rsa) {
-            true => session.best_supported_rsa_hash().await.ok().flatten().unwrap_or(Some(HashAlg::Sha256)),
-            false => None,
+        let best = if found.configured.iter().chain(&found.others).any(is_rsa) {
+            session.best_supported_rsa_hash().await.ok().flatten().unwrap_or(Some(HashAlg::Sha256))
+        } else {
+            None
         };
         let mut offers = Vec::new();
         for group in [found.configured, found.others] {

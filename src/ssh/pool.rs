@@ -173,9 +173,10 @@ impl Pool {
     pub async fn dial(&self, address: &Address, port: u16, deadline: Duration) -> Result<Tunnel, DialError> {
         for _ in 0..MOST_ATTEMPTS {
             let session = self.session().await.map_err(|_| DialError::Disconnected)?;
-            let forwarded = match self.uses_relays.load(Ordering::Relaxed) {
-                true => None,
-                false => forward(session, address, port, deadline).await,
+            let forwarded = if self.uses_relays.load(Ordering::Relaxed) {
+                None
+            } else {
+                forward(session, address, port, deadline).await
             };
             let dialled = match forwarded {
                 Some(dialled) => dialled,

@@ -23,10 +23,10 @@ pub async fn dial(pool: &Pool, address: &Address, port: u16, deadline: Duration)
     let place = [address.to_string(), port.to_string(), address.with_port(port)];
     let command = quote::plain(&quote::script(RELAY, &place.each_ref().map(String::as_str)));
     let command = command.map_err(|problem| failed(problem.into()))?;
-    let mut relay = pool.exec(&command).await.map_err(|problem| match pool.is_open() {
-        true => failed(problem.into()),
-        false => DialError::Disconnected,
-    })?;
+    let mut relay = pool
+        .exec(&command)
+        .await
+        .map_err(|problem| if pool.is_open() { failed(problem.into()) } else { DialError::Disconnected })?;
 
     let started = timeout(START_DEADLINE, relay.read_until(MARKER)).await;
     if started.map_err(|_| DialError::Forbidden("no shell started within 30 s".into()))?.map_err(failed)?.is_none() {

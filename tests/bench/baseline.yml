@@ -1,6 +1,6 @@
 ---
 # The same safe procedure as a playbook, with no time wasted: no facts, no fixed pauses, and no restarts.
-- name: Prepare the newcomers
+- name: Prepare the new members
   hosts: new_etcd
   gather_facts: false
   tasks:

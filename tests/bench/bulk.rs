@@ -8,7 +8,7 @@ use crate::baselines::{Change, Method, install_package};
 use crate::measure::{Sample, columns, heading, row, runs, side_by_side, target, time_under};
 use crate::support::{Lab, Rpm, V3_5};
 
-/// etcd keeps its last 5,000 log entries. With more keys than that, a newcomer is sent the database.
+/// etcd keeps its last 5,000 log entries. With more keys than that, a new member is sent the database.
 const KEYS: usize = 8000;
 const VALUE_BYTES: usize = 122_000;
 const SETTINGS: &str = "ETCD_SNAPSHOT_COUNT=1000\n";

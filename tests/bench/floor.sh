@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Changes a cluster's members with only etcdctl and systemctl, as a lower bound for scaleup's time. etcd must already be
-# installed and configured on the newcomers.
-# Arguments: remove=ID for a member to remove, and NAME=ADDRESS for each newcomer.
+# installed and configured on the new members.
+# Arguments: remove=ID for a member to remove, and NAME=ADDRESS for each new member.
 # The variables ETCDCTL and SSH hold the commands to use.
 set -euo pipefail
 

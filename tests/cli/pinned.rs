@@ -25,9 +25,10 @@ pub fn files_in(folder: &str) -> Vec<String> {
     let mut files = Vec::new();
     for entry in path(folder).read_dir().unwrap().map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
-        match entry.path().is_dir() {
-            true => files.extend(files_in(&format!("{folder}/{name}")).iter().map(|file| format!("{name}/{file}"))),
-            false => files.push(name),
+        if entry.path().is_dir() {
+            files.extend(files_in(&format!("{folder}/{name}")).iter().map(|file| format!("{name}/{file}")))
+        } else {
+            files.push(name)
         }
     }
     files.sort();

@@ -41,16 +41,15 @@ impl GuardContext<'_> {
         let failure = if status == 0 { Exit::Failed } else { Exit::Passed(status) };
         if let Err((awaited, problem)) = self.await_return(&mut taken).await {
             let is_spent = awaited == Awaited::Health && self.interruption.check().is_ok();
-            let state = match is_spent && self.give_back(&taken).await.is_ok() {
-                true => {
-                    format!("The hold is released. Other guards count {} as down while it is unhealthy.", self.host)
-                }
-                false => format!(
+            let state = if is_spent && self.give_back(&taken).await.is_ok() {
+                format!("The hold is released. Other guards count {} as down while it is unhealthy.", self.host)
+            } else {
+                format!(
                     "{} stays held {}. If that will never happen, run {}.",
                     self.host,
                     awaited.until(),
                     release_command(self.host)
-                ),
+                )
             };
             return Err(Stop { epilogue: Some(state), ..Stop::new(failure, problem.at(self.host)) });
         }

@@ -75,7 +75,7 @@ fn walk_playbook<'w, 'a>(
     operation_kind: OperationKind,
     target: &'w Target<'a>,
 ) -> Result<Walk<'w, 'a>> {
-    let mut walk = Walk { run: run, target, registered: Vec::new(), expected: Vec::new() };
+    let mut walk = Walk { run, target, registered: Vec::new(), expected: Vec::new() };
     if matches!(operation_kind, OperationKind::Join | OperationKind::Create) {
         walk.registered = registered_names(run.inputs.playbooks.steps(OperationKind::Prepare));
     }

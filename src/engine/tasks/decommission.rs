@@ -24,7 +24,7 @@ pub async fn stop_for_good(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     Ok(!units.is_empty())
 }
 
-/// A member may be stopped for good only if it has been removed, its cluster has lost quorum, or the data that replaces
+/// A member may be stopped permanently only if it has been removed, its cluster has lost quorum, or the data that replaces
 /// its own is ready.
 fn stop_reason(run: &Run<'_>, target: &Target<'_>) -> Result<StopReason> {
     let (plan, Some(id)) = (run.inputs.plan, target.progress.member.id.get()) else {

@@ -53,9 +53,10 @@ pub fn destination(dest: &str, scope: &Scope) -> Result<String> {
 }
 
 pub fn in_its_format(run: &Run<'_>, target: &Target<'_>, path: &str, rendered: String) -> Result<String> {
-    match path == target.config.config_file {
-        true => carried(&rendered, target.config, &run.inputs.playbooks.templates, &target.scope()),
-        false => with_mounts(target.config, path, rendered),
+    if path == target.config.config_file {
+        carried(&rendered, target.config, &run.inputs.playbooks.templates, &target.scope())
+    } else {
+        with_mounts(target.config, path, rendered)
     }
 }
 

@@ -59,12 +59,13 @@ pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Uni
         config.unit, config.config_file
     ))
     .evidence(differences)
-    .remedy(match is_pod(&config.unit) {
-        true => "Remove whatever overrides those settings, in the manifest or in a template of your own.".to_owned(),
-        false => format!(
+    .remedy(if is_pod(&config.unit) {
+        "Remove whatever overrides those settings, in the manifest or in a template of your own.".to_owned()
+    } else {
+        format!(
             "Remove whatever overrides those settings: see `systemctl cat {}`, `systemctl show-environment`, and any \
-             template of your own.",
+         template of your own.",
             config.unit
-        ),
+        )
     }))
 }

@@ -24,9 +24,10 @@ impl Client {
     /// `thorough`, a call that must fail settles the question. The member counts it as a failed request.
     pub async fn auth_status(&self, answer: &Answer, thorough: bool) -> AuthStatus {
         let has_quorum = answer.unhealthy_reason.is_none();
-        let is_on = match has_quorum {
-            true => answer.is_denied || thorough && self.refuses_a_nameless_user().await,
-            false => self.refuses_a_local_read().await || thorough && self.refuses_a_hash(answer).await,
+        let is_on = if has_quorum {
+            answer.is_denied || thorough && self.refuses_a_nameless_user().await
+        } else {
+            self.refuses_a_local_read().await || thorough && self.refuses_a_hash(answer).await
         };
         if !is_on {
             return AuthStatus::Open;

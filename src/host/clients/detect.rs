@@ -242,7 +242,9 @@ fn scalars_of(records: &Records, file: &str) -> Option<Scalars> {
 }
 
 fn kubeadm(records: &Records) -> Option<Program> {
-    scalars_of(records, KUBEADM_CONFIG)?.has("etcd external").then_some(())?;
+    if !scalars_of(records, KUBEADM_CONFIG)?.has("etcd external") {
+        return None;
+    }
     let program =
         yaml_program(records, ProgramKind::Kubeadm, KUBEADM_CONFIG, "etcd external endpoints", KUBEADM_TLS_KEYS);
     Some(Program { spare_tls_files: Some(api_server_files_in(KUBERNETES_PKI)), ..program })

@@ -106,9 +106,10 @@ impl Launcher {
     }
 
     fn wrong_password(&self, refuser: &str) -> Problem {
-        let cause = match refuser == self.host {
-            true => "sudo refused the password".to_owned(),
-            false => format!("the sudo password was not tried, since {refuser} refused it"),
+        let cause = if refuser == self.host {
+            "sudo refused the password".to_owned()
+        } else {
+            format!("the sudo password was not tried, since {refuser} refused it")
         };
         Problem::new(cause).remedy("Correct ansible_become_password, or type it again with -K.")
     }

@@ -207,7 +207,7 @@ impl Machine {
     /// has been given up as unreachable.
     async fn acquire(&self, order: Order, connections: &Connections) -> Result<Option<Answer>> {
         let Some(session) = self.session.take() else { return Ok(None) };
-        let anew = async || {
+        let retake = async || {
             let mut session = LockSession::open(&self.hosts[0], &self.owner).await?;
             if matches!(order, Order::Yield) {
                 return self.ask(session, order).await;
@@ -218,7 +218,7 @@ impl Machine {
             }
         };
         let answer = match self.ask(session, order).await {
-            Err(_) => anew().await,
+            Err(_) => retake().await,
             answer => answer,
         };
         match answer {

@@ -1,5 +1,5 @@
 #!/bin/sh
-# A founder needs initial-cluster-state=new only until its log lists the members. From then on the setting does nothing,
+# An initial member needs initial-cluster-state=new only until its log lists the members. From then on the setting does nothing,
 # unless the data is lost, and then it founds an empty cluster.
 
 founding_state='((ETCD_INITIAL_CLUSTER_STATE|initial-cluster-state)[=:] *["'\'']?)new'

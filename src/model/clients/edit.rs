@@ -58,9 +58,10 @@ impl Syntax {
                 items.into_iter().map(|item| text[item.value].to_owned()).collect()
             }
         };
-        match entries.iter().any(|entry| entry.is_empty() || entry.contains(['$', '%', '{', ' '])) {
-            true => Err("its endpoint list is empty, is split across lines, or is built from variables".into()),
-            false => Ok(entries),
+        if entries.iter().any(|entry| entry.is_empty() || entry.contains(['$', '%', '{', ' '])) {
+            Err("its endpoint list is empty, is split across lines, or is built from variables".into())
+        } else {
+            Ok(entries)
         }
     }
 

@@ -57,9 +57,10 @@ pub fn write(manifest: &str, settings: &Settings, others: &Variables) -> Option<
     let container = container.as_mapping_mut()?;
     container.insert("command".into(), command);
     container.shift_remove("args");
-    match variables.is_empty() {
-        true => container.shift_remove("env"),
-        false => container.insert("env".into(), variables.into()),
+    if variables.is_empty() {
+        container.shift_remove("env")
+    } else {
+        container.insert("env".into(), variables.into())
     };
     let annotations = pod.get_mut("metadata").and_then(|metadata| metadata.get_mut("annotations"));
     if let Some(annotation) = annotations.and_then(|annotations| annotations.get_mut(CLIENT_URL_ANNOTATION)) {

@@ -57,9 +57,10 @@ impl Choice<'_> {
         let is_rather_meant = |other_instance: &EtcdInstance| {
             let is_listed = references.iter().any(|other| other.lists(other_instance));
             let is_all_there_is = references.is_empty() && self.is_established && !starts_over;
-            match self.is_in_real_use() {
-                true => is_listed && self.selector.claim(other_instance) == self.claim,
-                false => is_listed || is_all_there_is && other_instance.settings().has_routable_peer_url(),
+            if self.is_in_real_use() {
+                is_listed && self.selector.claim(other_instance) == self.claim
+            } else {
+                is_listed || is_all_there_is && other_instance.settings().has_routable_peer_url()
             }
         };
         let is_in_the_way =

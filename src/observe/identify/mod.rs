@@ -107,10 +107,10 @@ impl<'a> Candidate<'a> {
     fn rivals(&self, best: &Self, spec: &ClusterSpec) -> bool {
         let (serves, best_serves) = (self.facts.serves(), best.facts.serves());
         let is_wanted = spec.members.contains_key(self.name);
-        let has_a_case = match is_wanted {
-            true => serves || !best_serves || best.is_removed_according_to(self),
-            // A host that has left may well run some other cluster by now.
-            false => serves && !(best_serves && best.confirming_hosts.iter().any(|host| is_established(spec, host))),
+        let has_a_case = if is_wanted {
+            serves || !best_serves || best.is_removed_according_to(self)
+        } else {
+            serves && !(best_serves && best.confirming_hosts.iter().any(|host| is_established(spec, host)))
         };
         let is_in_real_use = self.is_routable() && self.is_trusted && has_a_case;
         // Whatever the groups and flags say, a localhost-only etcd can't win over a routable cluster if it is stopped,

@@ -106,7 +106,9 @@ impl ConnectedCluster {
     pub async fn ask_unseen(&self, cluster: &mut Cluster) {
         let seen = &*cluster;
         let ask = async |observed: &ObservedMember| {
-            observed.host.as_ref().is_none_or(|host| !self.hosts.contains_key(host)).then_some(())?;
+            if observed.host.as_ref().is_some_and(|host| self.hosts.contains_key(host)) {
+                return None;
+            }
             let route = self.route_to(seen, observed).ok()?;
             route.from.dial_within(&route.url.address, route.url.port, PROBE_DEADLINE).await.ok()?;
             let answer = Client::new(route).ask().await.ok()?;

@@ -35,9 +35,10 @@ impl ConnectedCluster {
         for (at, (host, own)) in databases.iter().enumerate() {
             for (other, theirs) in databases.iter().skip(at + 1) {
                 let state = |summary: &Summary| (summary.revision, summary.compacted, summary.hash);
-                let compared = match state(&own.1) == state(&theirs.1) {
-                    true => Ok(Default::default()),
-                    false => spool::difference(own, theirs).await,
+                let compared = if state(&own.1) == state(&theirs.1) {
+                    Ok(Default::default())
+                } else {
+                    spool::difference(own, theirs).await
                 };
                 let complete = |difference: Difference| {
                     difference.with_missing_revisions(&own.1, &theirs.1).with_leases_and_users(&own.1, &theirs.1)

@@ -123,9 +123,10 @@ impl<'a> ClientScheduler<'a> {
                 ));
                 // Once a new cluster has a member that this client lists, nothing would show that the client belongs to
                 // another cluster. So it blocks a creation even if it is excluded from the run.
-                match is_urgent || is_excluded && !self.context.creates {
-                    true => self.warnings.push(problem.context("left unchanged")),
-                    false => blockers.push(Blocker::ClientAtRisk(problem)),
+                if is_urgent || is_excluded && !self.context.creates {
+                    self.warnings.push(problem.context("left unchanged"))
+                } else {
+                    blockers.push(Blocker::ClientAtRisk(problem))
                 }
             }
         }
@@ -251,14 +252,10 @@ impl<'a> ClientScheduler<'a> {
             }
             let (host, kind) = (client.host, client.program.kind);
             let stranded = |why: &str, remedy: &str| {
-                let cause = match removal.is_bootstrap {
-                    true => format!("{kind} must move off the bootstrap member {} first, but {why}", removal.subject),
-                    false => {
-                        format!(
-                            "removing {} would leave {kind} with no healthy endpoint, because {why}",
-                            removal.subject
-                        )
-                    }
+                let cause = if removal.is_bootstrap {
+                    format!("{kind} must move off the bootstrap member {} first, but {why}", removal.subject)
+                } else {
+                    format!("removing {} would leave {kind} with no healthy endpoint, because {why}", removal.subject)
                 };
                 Blocker::ClientAtRisk(Problem::new(cause).at(host).remedy(remedy))
             };

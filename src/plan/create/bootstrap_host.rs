@@ -135,9 +135,10 @@ pub fn await_unreachable_hosts(inputs: &Inputs<'_>, findings: &mut Findings) -> 
 /// is removed after the joins anyway. An unhealthy one is not worth keeping if it has no data.
 fn must_stay(inputs: &Inputs<'_>, observed: &ObservedMember, awaits_hosts: bool) -> bool {
     let host = observed.host.as_deref().and_then(|name| inputs.observation.host(name));
-    match observed.is_healthy() {
-        true => awaits_hosts || has_new_members_outside_limit(inputs),
-        false => !is_complete(inputs.spec, inputs.cluster) && host.is_none_or(|facts| facts.holds_used_data()),
+    if observed.is_healthy() {
+        awaits_hosts || has_new_members_outside_limit(inputs)
+    } else {
+        !is_complete(inputs.spec, inputs.cluster) && host.is_none_or(|facts| facts.holds_used_data())
     }
 }
 

@@ -22,7 +22,7 @@ use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal};
 use crate::wording::joined;
 
-/// One of the members that a cluster starts with. Its host is prepared like any newcomer's.
+/// One of the members that a cluster starts with. Its host is prepared like any new member's.
 #[derive(Clone, Debug)]
 pub struct InitialMember {
     pub join: Join,

@@ -57,7 +57,7 @@ impl<'a> Limit<'a> {
         }
     }
 
-    /// Refuses a plan that changes a host outside `--limit`, or that shrinks the cluster for want of a newcomer.
+    /// Refuses a plan that changes a host outside `--limit`, or that shrinks the cluster for want of a new member.
     pub fn check(&self, planned: Planned) -> Planned {
         let Some(Inputs { spec, observation, cluster }) = self.whole else { return planned };
         let (outside_limit, backlog) = (&spec.run_options.outside_limit, &self.backlog);

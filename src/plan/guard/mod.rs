@@ -86,10 +86,12 @@ pub fn decide(request: Request<'_>, observation: &Observation) -> Result<GuardVe
     if is_short {
         verdict.objections.push(verdict.shortfall(&unhealthy));
     }
-    let is_in_the_way = |hold: &&Hold| match hold.host == host {
-        // Two guarded commands on one host at the same time would interfere with each other.
-        true => request.takes_hold && !request.own.contains(&hold.id) && !request.abandoned.contains(&hold.id),
-        false => is_short && held.iter().any(|observed| is_on(hold, observed)),
+    let is_in_the_way = |hold: &&Hold| {
+        if hold.host == host {
+            request.takes_hold && !request.own.contains(&hold.id) && !request.abandoned.contains(&hold.id)
+        } else {
+            is_short && held.iter().any(|observed| is_on(hold, observed))
+        }
     };
     verdict.objections.extend(holds.active.iter().filter(is_in_the_way).map(Hold::explain));
     verdict.objections.extend(blind_spots(request, observation, cluster));

@@ -1,5 +1,5 @@
-//! Gives a newcomer the file layout of a member, so that the installer that set up the member can manage the newcomer
-//! too.
+//! Gives a new member the file layout of a member, so that the installer that set up the member can manage the new
+//! member too.
 
 use super::addresses::Addresses;
 use super::copy_unit::{can_inherit, in_place_of_a_volume, made_over};
@@ -18,7 +18,7 @@ use crate::plan::membership::classify::{CurrentMember, MembershipDiff, Reachable
 use crate::plan::tls::certificate_source::Placement;
 use crate::plan::tls::policy::Security;
 
-/// A newcomer's file layout, and the member that it is copied from. A host that was a member copies its own.
+/// A new member's file layout, and the member that it is copied from. A host that was a member copies its own.
 pub struct Layout<'a> {
     source: ReachableHost<'a>,
     instance: &'a EtcdInstance,
@@ -26,12 +26,12 @@ pub struct Layout<'a> {
     /// The config folder. This and `data_dir` are the paths as etcd sees them.
     pub conf_dir: String,
     pub data_dir: String,
-    /// The source's unit, adapted for the newcomer. `None` if the newcomer gets a package's unit, or one from a
+    /// The source's unit, adapted for the new member. `None` if the new member gets a package's unit, or one from a
     /// template.
     pub unit: Option<Unit>,
 }
 
-/// The host, name, addresses and software that the newcomer is to have.
+/// The host, name, addresses and software that the new member is to have.
 pub struct NewMemberIdentity<'a> {
     pub host: ReachableHost<'a>,
     pub name: &'a str,
@@ -74,7 +74,7 @@ impl<'a> Layout<'a> {
         Self { source, instance, substitutions, conf_dir, data_dir, unit }
     }
 
-    /// Returns where the newcomer's TLS files for `role` go, following the source's paths. A path that is not clearly
+    /// Returns where the new member's TLS files for `role` go, following the source's paths. A path that is not clearly
     /// etcd's own, such as the system's CA bundle, is replaced with the usual one.
     pub fn placement<'p>(&self, role: Role, runtime: Runtime, security: &Security) -> Placement<'p> {
         let (usual, settings) = (Placement::usual(role, &self.conf_dir, security), self.instance.settings());
@@ -101,8 +101,8 @@ impl<'a> Layout<'a> {
         let alike = self.instance.unit.as_ref().filter(|unit| unit.runtime == new_member.software.runtime);
         let flags =
             |value: &str| Settings::from_flags(&value.split_whitespace().map(str::to_owned).collect::<Vec<_>>());
-        // A variable may hold flags. If the newcomer gets a different unit, those settings are written as variables of
-        // their own.
+        // A variable may hold flags. If the new member gets a different unit, those settings are written as variables
+        // of their own.
         let keeps_flags = is_own || self.unit.is_some();
         let is_kept = |(name, value): &(String, String)| {
             (is_own || !env_file::is_secret(name))
@@ -142,7 +142,9 @@ impl<'a> Layout<'a> {
             let is_for_a_client =
                 !certificate.is_ca && certificate.allows(Usage::Client) && certificate.was_issued_by(signer);
             let is_etcds_own = Role::BOTH.iter().any(|role| facts.certificates(*role).chain.contains(certificate));
-            (is_for_a_client && !is_etcds_own && (!are_personal || is_personal(&files[0]))).then_some(())?;
+            if !is_for_a_client || is_etcds_own || are_personal && !is_personal(&files[0]) {
+                return None;
+            }
             let [cert_file, key_file] =
                 files.each_ref().map(|path| format!("{folder}/{}", self.substitutions.apply(name_of(path))));
             let common_name = self.substitutions.apply(certificate.common_name.as_deref()?);
@@ -168,7 +170,9 @@ impl<'a> Layout<'a> {
 /// it. A single member is no evidence of that, unless kubeadm set it up.
 fn shared_key(layout: &Layout<'_>, diff: &MembershipDiff<'_>, security: &Security) -> Option<(Certificate, String)> {
     let is_kubeadms = layout.unit.iter().filter_map(Unit::frame).any(|text| text.contains(CLIENT_URL_ANNOTATION));
-    ((diff.serving.len() > 1 || is_kubeadms) && security.kept_authorities().is_empty()).then_some(())?;
+    if diff.serving.len() <= 1 && !is_kubeadms || !security.kept_authorities().is_empty() {
+        return None;
+    }
     let signer = security.policy(Role::Peer).or(security.policy(Role::Client))?.signing.signer.as_ref()?;
     let is_on = |member: &CurrentMember<'_>, path: &String| {
         signer.keys.contains(&KeyPlace::Host { host: member.host.name.to_owned(), path: path.clone() })
@@ -181,7 +185,7 @@ fn shared_key(layout: &Layout<'_>, diff: &MembershipDiff<'_>, security: &Securit
     })
 }
 
-/// Adds the substitutions that turn the source's names, addresses and image into the newcomer's.
+/// Adds the substitutions that turn the source's names, addresses and image into the new member's.
 pub fn introduce(
     substitutions: &mut Substitutions,
     source: ReachableHost<'_>,

@@ -1,4 +1,4 @@
-//! Adapts a member's unit or manifest for a newcomer.
+//! Adapts a member's unit or manifest for a new member.
 
 use super::copy_layout::NewMemberIdentity;
 use super::substitute::Substitutions;
@@ -9,9 +9,9 @@ use crate::model::path::name_of;
 use crate::model::{ConfigFormat, EtcdInstance, Runtime, Unit, UnitFile, waiting_place};
 use crate::plan::membership::classify::ReachableHost;
 
-/// Whether the newcomer can use a copy of the member's `unit`. A package's own unit is not copied, since it comes with
-/// the package. Nor is `etcd_container.service` copied to a new host, which gets the template's unit: that one needs no
-/// SELinux relabelling.
+/// Whether the new member can use a copy of the member's `unit`. A package's own unit is not copied, since it comes
+/// with the package. Nor is `etcd_container.service` copied to a new host, which gets the template's unit: that one
+/// needs no SELinux relabelling.
 pub fn can_inherit(
     instance: &EtcdInstance,
     unit: &Unit,
@@ -36,12 +36,12 @@ pub fn can_inherit(
 }
 
 /// Returns `usual` if the member's `folder` is inside its container or one of that container's volumes, and so can't
-/// serve as the newcomer's path.
+/// serve as the new member's path.
 pub fn in_place_of_a_volume(instance: &EtcdInstance, folder: &str, usual: &str) -> Option<String> {
     instance.is_the_engines(folder).then(|| usual.to_owned())
 }
 
-/// Returns the `source` unit, adapted for the newcomer. Returns `None` if the unit sets the source's identity in a
+/// Returns the `source` unit, adapted for the new member. Returns `None` if the unit sets the source's identity in a
 /// place that scaleup can't edit.
 pub fn made_over(
     source: &Unit,
@@ -64,7 +64,9 @@ pub fn made_over(
     }
     if source.config_format.is_env_file() && has_fixed_identity(source) {
         let starter = directives.into_iter().rfind(|file| flags::has_command(&file.text))?;
-        source.own_files.iter().all(|file| !file.is_script).then_some(())?;
+        if source.own_files.iter().any(|file| file.is_script) {
+            return None;
+        }
         starter.text = flags::write(&starter.text, &Settings::default(), &Variables::new())?;
         unit.fixed_settings = Settings::default();
     }
@@ -82,7 +84,9 @@ pub fn made_over(
         };
         let kept = source.fixed_settings.filtered(|key, _| !is_taken_out(key) && given(member).get(key).is_none());
         unit.fixed_settings = kept.overlaid_with(&given(new_member.host).filtered(|key, _| !settings::is_managed(key)));
-        (!has_fixed_identity(&unit)).then_some(())?;
+        if has_fixed_identity(&unit) {
+            return None;
+        }
     }
     for (outside, inside) in unit.container.iter_mut().flat_map(|container| &mut container.mounts) {
         (*outside, *inside) = (substitutions.apply(outside), substitutions.apply(inside));
@@ -94,7 +98,7 @@ pub fn made_over(
     if let Some(folder) =
         new_member.host.facts.basic_facts.system.manifest_folder.as_ref().filter(|_| unit.runtime == Runtime::StaticPod)
     {
-        // The newcomer's kubelet may read manifests from another folder.
+        // The new member's kubelet may read manifests from another folder.
         unit.name = format!("{folder}/{}", name_of(&source.name));
         unit.own_files.iter_mut().for_each(|file| file.path = waiting_place(&unit.name));
         unit.config_file = if source.frame().is_some() { Some(waiting_place(&unit.name)) } else { unit.config_file };

@@ -30,7 +30,7 @@ impl Plan {
         self.openings.iter().find(|opening| sets_up(operation) && opening.host == operation.config().host)
     }
 
-    /// Returns the conversion whose ports `operation` opens as well, if it is the first join. That newcomer's
+    /// Returns the conversion whose ports `operation` opens as well, if it is the first join. That new member's
     /// preparation checks the ports of the member that is converted later.
     pub fn conversion_opened_in(&self, operation: &Operation) -> Option<&Operation> {
         let first = self.operations.iter().find(|operation| operation.join().is_some())?;

@@ -45,7 +45,7 @@ pub struct MemberConfig {
     pub settings: Settings,
     /// Lines of the env file that are not etcd's settings.
     pub other_variables: Variables,
-    /// The unit that stays as it is, or that a newcomer inherits.
+    /// The unit that stays as it is, or that a new member inherits.
     pub kept_unit: Option<Unit>,
     /// The CAs that scaleup created, whose keys every member keeps.
     pub kept_cas: Vec<KeptCa>,
@@ -70,7 +70,7 @@ pub enum ProgramSource {
     },
 }
 
-/// The files and folders that a newcomer gets because the members have them.
+/// The files and folders that a new member gets because the members have them.
 #[derive(Clone, Debug, Default)]
 pub struct Inheritance {
     pub files: Vec<File>,
@@ -83,7 +83,7 @@ pub struct Inheritance {
     pub shared_key: Option<(Certificate, String)>,
 }
 
-/// A file to copy to a newcomer. Both paths are paths on a host, and not inside a container.
+/// A file to copy to a new member. Both paths are paths on a host, and not inside a container.
 #[derive(Clone, Debug)]
 pub struct FileCopy {
     pub source: FileSource,

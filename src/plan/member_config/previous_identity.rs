@@ -31,9 +31,12 @@ pub fn previous_identity<'h>(inputs: &Inputs<'_>, new_member: &NewMember<'h>) ->
     let is_restored = matches!(inputs.spec.run_options.goal, Goal::Restore(_) | Goal::Regrow(_));
     let is_recorded = record.is_some_and(Member::has_started);
     // A rebuild that was killed during its trial has left the member's settings in the trial's config.
-    let is_ours = |found: &EtcdInstance| match found.is_trial() {
-        true => is_recorded,
-        false => is_same_cluster(inputs, host) || record.is_some() && host.facts.local_view().is_none() || is_restored,
+    let is_ours = |found: &EtcdInstance| {
+        if found.is_trial() {
+            is_recorded
+        } else {
+            is_same_cluster(inputs, host) || record.is_some() && host.facts.local_view().is_none() || is_restored
+        }
     };
     let setup = host
         .facts

@@ -1,4 +1,4 @@
-//! Chooses a newcomer's runtime, version and image.
+//! Chooses a new member's runtime, version and image.
 
 use super::copy_layout::member_like;
 use crate::etcd::Version;

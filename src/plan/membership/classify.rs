@@ -46,17 +46,17 @@ pub struct Departure<'a> {
 #[derive(Default)]
 pub struct MembershipDiff<'a> {
     pub serving: Vec<CurrentMember<'a>>,
-    /// The newcomers, in the order in which they join.
+    /// The new members, in the order in which they join.
     pub new_members: Vec<NewMember<'a>>,
     pub departures: Vec<Departure<'a>>,
     /// Members that are none of the above: they are unlisted, unreachable, or unhealthy in a way that scaleup can't
-    /// mend.
+    /// fix.
     pub unresolved: Vec<&'a ObservedMember>,
     pub danger_of_starting: Option<String>,
 }
 
 impl<'a> MembershipDiff<'a> {
-    /// Returns the reference member, whose setup the newcomers copy. It is one with the oldest version, since all the
+    /// Returns the reference member, whose setup the new members copy. It is one with the oldest version, since all the
     /// other members accept that version.
     pub fn reference_member(&self) -> Option<&CurrentMember<'a>> {
         self.serving.iter().min_by_key(|member| (member.version, self.departs(member.observed)))
@@ -70,7 +70,7 @@ impl<'a> MembershipDiff<'a> {
         self.serving.iter().filter(|member| !self.departs(member.observed))
     }
 
-    /// Whether the member that a newcomer replaces keeps serving until just before that newcomer joins.
+    /// Whether the member that a new member replaces keeps serving until just before that new member joins.
     pub fn replaces_one_by_one(&self, new_member: &NewMember<'_>) -> bool {
         new_member.former.is_some() && self.serving.iter().any(|member| member.host.name == new_member.host.name)
     }

@@ -1,4 +1,4 @@
-//! Plans the move of a sole member from localhost to an address that newcomers can reach.
+//! Plans the move of a sole member from localhost to an address that new members can reach.
 
 use super::classify::{CurrentMember, MembershipDiff};
 use crate::address::Address;
@@ -47,9 +47,10 @@ impl CurrentMember<'_> {
     /// differ. Then any listener that is not on loopback and has the same scheme counts.
     fn answers_at(&self, role: Role, url: &Url) -> bool {
         let listeners = self.settings.listeners(role);
-        match self.host.facts.owns(&url.address) {
-            true => listeners.iter().any(|listener| listener.serves(url)),
-            false => listeners.iter().any(|listener| !listener.address.is_loopback() && listener.tls == url.tls),
+        if self.host.facts.owns(&url.address) {
+            listeners.iter().any(|listener| listener.serves(url))
+        } else {
+            listeners.iter().any(|listener| !listener.address.is_loopback() && listener.tls == url.tls)
         }
     }
 

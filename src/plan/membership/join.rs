@@ -1,4 +1,4 @@
-//! Plans how each newcomer joins, and checks what is already on its host.
+//! Plans how each new member joins, and checks what is already on its host.
 
 use super::classify::{CurrentMember, MembershipDiff, NewMember, ReachableHost};
 use crate::address::Address;
@@ -12,8 +12,8 @@ use crate::plan::preflight::etcd_auth::is_authentication_on;
 use crate::plan::tls::policy::Security;
 use crate::plan::{Conversion, MemberConfig, MembershipBlocker, PreflightBlocker};
 
-/// The most that a newcomer's clock may differ from the reference member's. etcd itself complains from one second, but
-/// leases and certificates misbehave only well past that.
+/// The most that a new member's clock may differ from the reference member's. etcd itself complains from one second,
+/// but leases and certificates misbehave only well past that.
 const TOLERATED_SKEW_MS: i64 = 5000;
 
 #[derive(Clone, Debug)]
@@ -21,11 +21,11 @@ pub struct Join {
     pub config: MemberConfig,
     pub as_learner: bool,
     pub voters_before: usize,
-    /// True when a cluster of one grows to two without a learner. Writes then stop until the newcomer is up.
+    /// True when a cluster of one grows to two without a learner. Writes then stop until the new member is up.
     pub costs_quorum: bool,
     /// True if the first member can safely be restarted as a cluster of one, should a join that costs quorum fail.
     pub may_force_first_member: bool,
-    /// True if the newcomer restarts once it has caught up. With simple tokens, it may reject every login until then.
+    /// True if the new member restarts once it has caught up. With simple tokens, it may reject every login until then.
     pub restarts_for_tokens: bool,
     /// True if an earlier run has already added it to the member list.
     pub is_registered: bool,
@@ -64,7 +64,7 @@ pub fn plan_joins(
 }
 
 /// Plans the joins of hosts that have no existing member to join. Each host's address is chosen by the addresses of
-/// the other newcomers.
+/// the other new members.
 pub fn plan_initial_joins(
     inputs: &Inputs<'_>,
     findings: &mut Findings,

@@ -128,7 +128,7 @@ fn plan_changes<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: &Members
     operations.extend(inputs.cluster.has_alarm(Alarm::Corrupt).then_some(Operation::Disarm(disarming)));
     count_voters(inputs, &mut operations);
 
-    // Newcomers are checked against the CAs that the members are observed to trust. So after adding a CA, the rest
+    // New members are checked against the CAs that the members are observed to trust. So after adding a CA, the rest
     // is planned again from a new observation.
     let rolls = operations.iter().any(|operation| operation.kind() == OperationKind::Trust);
     let predicted = rolls.then(|| operations.split_off(first_part));

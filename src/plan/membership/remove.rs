@@ -102,7 +102,7 @@ pub fn plan_departures<'a>(
 }
 
 /// Plans the retirement of hosts that are not members but have an etcd or its data: removed hosts that came back,
-/// and newcomers whose old data must be set aside.
+/// and new members whose old data must be set aside.
 pub fn retire_non_members<'a>(
     inputs: &Inputs<'a>,
     findings: &mut Findings,

@@ -65,15 +65,15 @@ pub fn failed_comparison(observation: &Observation, cluster: &Cluster) -> Option
 pub fn no_writes(cluster: &Cluster) -> Option<Problem> {
     let stuck = || cluster.members.iter().filter(|observed| cluster.unwritable.contains(&observed.member.id));
     let richest = stuck().max_by_key(|observed| observed.status().map(|status| status.revision))?;
-    let mending = match VoterCount::of(cluster).healthy > 2 * stuck().count() {
-        true => format!("run `scaleup --replace {}`", joined(names(stuck()), ",")),
-        false => restore_from(&richest.name()),
+    let mending = if VoterCount::of(cluster).healthy > 2 * stuck().count() {
+        format!("run `scaleup --replace {}`", joined(names(stuck()), ","))
+    } else {
+        restore_from(&richest.name())
     };
-    let remedy = match cluster.has_different_data() {
-        true => "Fix the difference in the members' data first.".to_owned(),
-        false => format!(
-            "Check whether the member's disk is stalled. If it isn't, the end of its raft log is lost: {mending}."
-        ),
+    let remedy = if cluster.has_different_data() {
+        "Fix the difference in the members' data first.".to_owned()
+    } else {
+        format!("Check whether the member's disk is stalled. If it isn't, the end of its raft log is lost: {mending}.")
     };
     Some(
         Problem::new(format!("a write would time out on {}, though reads work", enumerated(names(stuck()))))

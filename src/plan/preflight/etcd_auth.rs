@@ -10,7 +10,7 @@ use crate::plan::membership::classify::{CurrentMember, ReachableHost};
 use crate::plan::{Blocker, PreflightBlocker};
 use crate::problem::Problem;
 
-/// Returns where a newcomer keeps its copy of the token key that `member` has at `path`. That is always inside
+/// Returns where a new member keeps its copy of the token key that `member` has at `path`. That is always inside
 /// `conf_dir`, the only folder that a container is sure to see.
 pub fn token_key_place(member: &EtcdInstance, option: &str, path: &str, conf_dir: &str) -> String {
     match member.absolute(path).strip_prefix(&format!("{}/", member.conf_dir())) {
@@ -39,8 +39,8 @@ pub fn refuse_authentication(inputs: &Inputs<'_>, findings: &mut Findings) {
     }
 }
 
-/// Whether a newcomer must not treat a certificate's name as an etcd user, because the reference member doesn't.
-/// From 3.4 a port can demand certificates without doing so. A newcomer that did would give root's rights to
+/// Whether a new member must not treat a certificate's name as an etcd user, because the reference member doesn't.
+/// From 3.4 a port can demand certificates without doing so. A new member that did would give root's rights to
 /// whoever holds a certificate named root.
 pub fn keeps_names_from_users(inputs: &Inputs<'_>, reference_member: &CurrentMember<'_>, role: Role) -> bool {
     role == Role::Client
@@ -49,8 +49,8 @@ pub fn keeps_names_from_users(inputs: &Inputs<'_>, reference_member: &CurrentMem
         && !reference_member.settings.is_on("client-cert-auth")
 }
 
-/// Points the inherited `auth-token` at the newcomer's copies of the token keys. The members check each other's
-/// tokens, so a newcomer needs the same keys.
+/// Points the inherited `auth-token` at the new member's copies of the token keys. The members check each other's
+/// tokens, so a new member needs the same keys.
 pub fn with_token_keys(
     findings: &mut Findings,
     inherited: Settings,
@@ -117,8 +117,9 @@ fn names_allowed_by_all(
 }
 
 fn listed(text: &str, version: Version) -> Vec<String> {
-    match version.has(Feature::SeveralAllowedNames) {
-        true => text.split(',').map(str::to_owned).collect(),
-        false => vec![text.to_owned()],
+    if version.has(Feature::SeveralAllowedNames) {
+        text.split(',').map(str::to_owned).collect()
+    } else {
+        vec![text.to_owned()]
     }
 }

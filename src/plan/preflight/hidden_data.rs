@@ -27,7 +27,7 @@ impl<'a> HiddenHosts<'a> {
         Self { observation, spec, problems }
     }
 
-    /// Unlike a host that is down, such a host can be mended at once. So this refuses to create, recover or restore a
+    /// Unlike a host that is down, such a host can be fixed at once. So this refuses to create, recover or restore a
     /// cluster without it.
     pub fn check(&self, planned: Planned) -> Planned {
         if self.problems.is_empty() {

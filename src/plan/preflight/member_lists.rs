@@ -60,7 +60,7 @@ pub fn shared_peer_url(cluster: &Cluster) -> Option<Problem> {
     Some(Problem::new("two members have the same peer URL").evidence(sharers.map(describe)).remedy(remedy))
 }
 
-/// Refuses the plan if a member with a wrong list is to stay, because a newcomer believes the first member that
+/// Refuses the plan if a member with a wrong list is to stay, because a new member believes the first member that
 /// answers it.
 pub fn check_member_lists(inputs: &Inputs<'_>, findings: &mut Findings, diff: &MembershipDiff<'_>) {
     let cluster = inputs.cluster;

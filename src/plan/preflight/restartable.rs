@@ -57,9 +57,10 @@ impl CurrentMember<'_> {
         if let Some(problem) = self.unmounted_folder(unit) {
             return Some(problem);
         }
-        let in_file = match unit.config_format.is_env_file() {
-            true => Settings::from_variables(&unit.config_variables),
-            false => unit.settings.filtered(|key, _| unit.fixed_settings.get(key).is_none()),
+        let in_file = if unit.config_format.is_env_file() {
+            Settings::from_variables(&unit.config_variables)
+        } else {
+            unit.settings.filtered(|key, _| unit.fixed_settings.get(key).is_none())
         };
         let mut edits = self.unapplied_edits(unit);
         edits.retain(|key| match (is_rewritten, unit.settings.get(key)) {

@@ -206,9 +206,12 @@ fn refuse_changing_databases(inputs: &Inputs<'_>, findings: &mut Findings) {
 fn drop_corrupt(inputs: &Inputs<'_>, findings: &mut Findings, survivors: &mut Vec<Survivor<'_>>) {
     let cluster = inputs.cluster;
     let has_majority = cluster.members.iter().any(|observed| cluster.is_outvoted(observed));
-    let is_suspect = |one: &Survivor<'_>| match has_majority {
-        true => cluster.is_outvoted(one.observed),
-        false => cluster.corrupt_alarm_members.contains(&one.observed.member.id),
+    let is_suspect = |one: &Survivor<'_>| {
+        if has_majority {
+            cluster.is_outvoted(one.observed)
+        } else {
+            cluster.corrupt_alarm_members.contains(&one.observed.member.id)
+        }
     };
     if !survivors.iter().all(is_suspect) {
         survivors.retain(|one| !is_suspect(one));

@@ -58,7 +58,7 @@ pub fn staging_for_rejoin(inputs: &Inputs<'_>, join: &Join, file: &SnapshotFile)
     let observed = ObservedMember::on_no_host();
     let member = host.as_current_member(&observed)?;
     let roll = Roll::with_settings(&member, Purpose::Reconfigure, &member.settings);
-    // As in a move to another runtime, its config is written anew and not edited.
+    // As in a move to another runtime, its config is written again and not edited.
     Some(Operation::Stage(Roll {
         config: join.config.clone(),
         changes_software: true,

@@ -60,8 +60,8 @@ pub fn settings_as_saved(inputs: &Inputs<'_>, findings: &mut Findings, version: 
     saved.filtered(|key, _| lacking.get(key).is_none())
 }
 
-/// Returns the saved listeners for the newcomer `new_member`. Each address on a second network of the old host is changed
-/// to the newcomer's address on that network.
+/// Returns the saved listeners for the new member `new_member`. Each address on a second network of the old host is
+/// changed to the new member's address on that network.
 pub fn saved_listeners(inputs: &Inputs<'_>, findings: &mut Findings, new_member: &NewMemberIdentity<'_>) -> Settings {
     let saved = all_saved_settings(inputs);
     let main_urls =
@@ -69,7 +69,7 @@ pub fn saved_listeners(inputs: &Inputs<'_>, findings: &mut Findings, new_member:
     let is_on_second_network =
         |url: &Url| url.address.is_routable() && main_urls.iter().all(|main| main.address != url.address);
     let mut listeners = Settings::default();
-    // The advertised peer URL marks which of the newcomer's addresses is its main one.
+    // The advertised peer URL marks which of the new member's addresses is its main one.
     listeners.set(Role::Peer.advertise_key(), new_member.addresses.urls(false, Role::Peer.default_port()).1);
     for (key, list) in saved.iter().filter(|(key, _)| key.starts_with("listen-") && *key != Role::Peer.listen_key()) {
         let mut moved = Vec::new();

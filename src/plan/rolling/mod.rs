@@ -63,7 +63,7 @@ pub(super) fn plan_unfinished_roll_or_maintenance(spec: &ClusterSpec, observatio
 }
 
 /// Returns the spec that the joins are planned with. If the members have yet to get TLS, or all have yet to move to
-/// another series, newcomers join as the members are now, and are rolled with them afterwards.
+/// another series, new members join as the members are now, and are rolled with them afterwards.
 pub(super) fn spec_for_new_members<'w>(spec: &'w ClusterSpec, observation: &Observation) -> Cow<'w, ClusterSpec> {
     let (Ok(cluster), Goal::Converge) = (&observation.cluster, &spec.run_options.goal) else {
         return Cow::Borrowed(spec);
@@ -174,7 +174,7 @@ pub fn may_be_rolled(inputs: &Inputs<'_>, member: &CurrentMember<'_>, purpose: P
         && !inputs.spec.run_state.rolled.contains(&(member.host.name.to_owned(), purpose))
 }
 
-/// Plans the rolls that the inventory asks for. A member that the `membership` plan sets up anew is skipped,
+/// Plans the rolls that the inventory asks for. A member that the `membership` plan sets up again is skipped,
 /// because it gets what the inventory asks for in that plan.
 fn requested_rolls(inputs: &Inputs<'_>, findings: &mut Findings, membership: &Plan) -> Plan {
     let mut members = wanted_members(inputs);

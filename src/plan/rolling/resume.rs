@@ -27,8 +27,9 @@ pub struct ResumedRoll {
 /// to be rebuilt, or is outside `--limit`.
 pub fn unfinished_rolls(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Plan> {
     let run_options = &inputs.spec.run_options;
-    (matches!(run_options.goal, Goal::Converge) && !run_options.left_out.contains(&OperationFilter::Roll))
-        .then_some(())?;
+    if !matches!(run_options.goal, Goal::Converge) || run_options.left_out.contains(&OperationFilter::Roll) {
+        return None;
+    }
     let mut operations = Vec::new();
     for observed in &inputs.cluster.members {
         let is_meant = |host: &ReachableHost<'_>| {

@@ -12,7 +12,7 @@ const THREE: &str = "h1 [etcd] running voter\nh2 [etcd] running voter\nh3 [etcd]
 const REPLACING: &str = "h1 [old_etcd] running voter\nh2 [etcd] running voter\nh3 [etcd] blank host";
 const BLANK: &str = "h1 [etcd] blank host\nh2 [etcd] blank host";
 const LOOPBACK: &str = "http://127.0.0.1:2379";
-const STRANGER: &str = "http://192.0.2.99:2379";
+const UNKNOWN_URL: &str = "http://192.0.2.99:2379";
 
 struct Case(ClusterSpec, Observation);
 
@@ -60,12 +60,12 @@ impl Case {
 #[test]
 fn a_client_of_another_cluster_is_moved_only_on_request() {
     let foreign = format!("{THREE}\nh4 [old_etcd] host with foreign data");
-    for (model, entries) in [(THREE, &[STRANGER][..]), (&foreign, &[&url(3)]), (BLANK, &[STRANGER, &url(0)])] {
+    for (model, entries) in [(THREE, &[UNKNOWN_URL][..]), (&foreign, &[&url(3)]), (BLANK, &[UNKNOWN_URL, &url(0)])] {
         let case = Case::new(model, "app", entries);
         case.is_refused("points at another cluster");
         assert!(case.with(|spec| spec.run_options.moves_clients = true).outline().ends_with("repoint app"));
     }
-    assert_eq!(Case::new(THREE, "app", &[STRANGER, &url(0)]).outline(), "repoint app");
+    assert_eq!(Case::new(THREE, "app", &[UNKNOWN_URL, &url(0)]).outline(), "repoint app");
     let unknown_format =
         |program: &mut Program| (program.kind, program.text) = (ProgramKind::Template, Some("old-1".into()));
     Case::new(THREE, "app", &[]).with_program(unknown_format).is_refused("names no member");
@@ -104,7 +104,7 @@ fn an_unseen_client_keeps_a_healthy_member_and_holds_up_no_repair() {
     assert_eq!(outside_limit.outline(), "join h3, remove h1, retire h1");
     let dead = format!("{THREE}\nh4 [old_etcd] dead voter\nh5 [etcd] blank host");
     assert_eq!(Case::new(&dead, "app", &[]).unseen().outline(), "remove h4, join h5");
-    assert_eq!(Case::new(&dead, "app", &[STRANGER]).outline(), "remove h4, join h5");
+    assert_eq!(Case::new(&dead, "app", &[UNKNOWN_URL]).outline(), "remove h4, join h5");
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn only_clients_goes_ahead_where_the_rest_is_blocked() {
 
 #[test]
 fn no_cluster_is_created_under_a_client_that_is_skipped_or_unseen() {
-    let case = || Case::new(BLANK, "app", &[STRANGER, &url(0)]);
+    let case = || Case::new(BLANK, "app", &[UNKNOWN_URL, &url(0)]);
     case()
         .with(|spec| spec.run_options.left_out = [OperationFilter::Clients].into())
         .is_refused("points at another cluster");

@@ -127,7 +127,7 @@ fn a_host_may_go_down_exactly_when_the_oracle_finds_quorum_without_it_and_the_he
                 let expected = sees_every_hold && !is_taken && can_decide(&up);
                 assert_eq!(verdict.may_go_down, expected, "h{} of {states:?}", target + 1);
                 assert!(verdict.objections.iter().all(|objection| objection.remedy.is_some()));
-                assert!(!expected || up[verdict.transferee.unwrap().0 as usize - 1], "the heir stays up");
+                assert!(!expected || up[verdict.transferee.unwrap().0 as usize - 1], "the next leader stays up");
                 assert_eq!(verdict.is_final, size <= 2 && target < size);
                 verdicts += 1;
             }

@@ -1,8 +1,8 @@
-//! Tests what a newcomer inherits when the members differ, or have more than the usual settings.
+//! Tests what a new member inherits when the members differ, or have more than the usual settings.
 
 use super::*;
 
-/// Two members with these values of one setting, and a newcomer.
+/// Two members with these values of one setting, and a new member.
 fn with(key: &str, values: [&str; 2]) -> World {
     let mut world = World::new(&["3.5.16", "3.5.16"], 1);
     for (host, value) in ["h1", "h2"].into_iter().zip(values) {

@@ -24,7 +24,7 @@ pub fn run_with_limit(start: &Model, outside_limit: &[usize]) -> Verdict<bool> {
                     .map(|()| false);
             }
         };
-        // A removal need not wait for a newcomer outside `--limit`, so such a newcomer counts as unlisted for now.
+        // A removal need not wait for a new member outside `--limit`, so such a new member counts as unlisted for now.
         let mut now = model.clone();
         let put_off: Vec<usize> = outside_limit.iter().copied().filter(|at| !model.machines[*at].is_member()).collect();
         put_off.iter().for_each(|at| now.machines[*at].listing = Listing::Unlisted);
@@ -35,7 +35,7 @@ pub fn run_with_limit(start: &Model, outside_limit: &[usize]) -> Verdict<bool> {
         model = now;
         require(
             outside_limit.iter().all(|at| model.machines[*at] == start.machines[*at]),
-            "a spared host stays as it is",
+            "a host outside --limit stays as it is",
         )?;
         require(model.has_quorum(), "every part of a run ends with quorum")?;
         if plan.predicted.is_none() {

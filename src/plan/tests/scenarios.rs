@@ -27,9 +27,10 @@ fn operation_line(operation: &Operation) -> String {
             note(join.costs_quorum, "no quorum until it is up"),
         ],
         Operation::Remove(removal) => vec![
-            Some(match removal.is_learner {
-                true => "a learner".into(),
-                false => format!("voters {} → {}", removal.voters_before, removal.voters_before - 1),
+            Some(if removal.is_learner {
+                "a learner".into()
+            } else {
+                format!("voters {} → {}", removal.voters_before, removal.voters_before - 1)
             }),
             note(removal.is_leader, "the leader"),
             removal.unhealthy_reason.clone(),

@@ -13,7 +13,7 @@ use crate::spec::{OperationFilter, Purpose};
 use crate::wording::enumerated;
 
 /// Returns the rolls that add the missing names. They come before any join, since a missing name may make a
-/// newcomer reject the member.
+/// new member reject the member.
 pub fn rolls_for_alt_names(
     inputs: &Inputs<'_>,
     findings: &mut Findings,

@@ -282,17 +282,16 @@ fn bundle(rotation: &CaRotation, known: &[KnownAuthority]) -> Vec<Certificate> {
 }
 
 fn notice(drops_old: bool) -> Problem {
-    match drops_old {
-        true => {
-            Problem::new("any client whose certificate is from the old CA, or that trusts only that CA, is LOCKED OUT")
-                .remedy(
-                    "scaleup updates the clients that it manages. Give the others new certificates with `scaleup \
-                     client-cert`.",
-                )
-        }
-        false => Problem::new("the old CA stays trusted").remedy(
+    if drops_old {
+        Problem::new("any client whose certificate is from the old CA, or that trusts only that CA, is LOCKED OUT")
+            .remedy(
+                "scaleup updates the clients that it manages. Give the others new certificates with `scaleup \
+                 client-cert`.",
+            )
+    } else {
+        Problem::new("the old CA stays trusted").remedy(
             "Give the clients that scaleup doesn't manage the bundle and a certificate from `scaleup client-cert`. \
-             Then run `scaleup rotate-certs --drop-old-ca`.",
-        ),
+         Then run `scaleup rotate-certs --drop-old-ca`.",
+        )
     }
 }

@@ -55,9 +55,10 @@ pub fn human(cluster: &Cluster, plan: &Plan, previews: &[Preview], verbose: bool
     if plan.all_operations().any(|operation| operation.kind() == OperationKind::Trust) {
         lines.push("Members and clients keep their certificates; clients get a bundle of both CAs.".into());
     }
-    lines.push(match plan.stops_short {
-        true => "Afterwards there is quorum, and the rest is blocked: see the warnings.\n".to_owned(),
-        false => format!("Afterwards: {}.\n", text::voter_count(VoterCount::all_healthy(plan.voters_after), ", ")),
+    lines.push(if plan.stops_short {
+        "Afterwards there is quorum, and the rest is blocked: see the warnings.\n".to_owned()
+    } else {
+        format!("Afterwards: {}.\n", text::voter_count(VoterCount::all_healthy(plan.voters_after), ", "))
     });
     lines.join("\n")
 }

@@ -108,9 +108,10 @@ fn placement(config: &MemberConfig, address_width: usize) -> String {
 }
 
 fn initial_member(initial_member: &InitialMember, address_width: usize) -> Words {
-    let mut notes: Vec<String> = match initial_member.join.is_registered {
-        true => vec!["resumes an unfinished start".to_owned()],
-        false => join_notes(&initial_member.join).collect(),
+    let mut notes: Vec<String> = if initial_member.join.is_registered {
+        vec!["resumes an unfinished start".to_owned()]
+    } else {
+        join_notes(&initial_member.join).collect()
     };
     notes.extend(
         initial_member.discovery_srv.iter().map(|domain| format!("finds the others in the SRV records of {domain}")),
@@ -172,13 +173,15 @@ fn join_notes(join: &Join) -> impl Iterator<Item = String> {
 }
 
 fn removal(removal: &Removal) -> Words {
-    let voters = match removal.is_learner {
-        true => "a learner".to_owned(),
-        false => format!("voters {} → {}", removal.voters_before, removal.voters_before.saturating_sub(1)),
+    let voters = if removal.is_learner {
+        "a learner".to_owned()
+    } else {
+        format!("voters {} → {}", removal.voters_before, removal.voters_before.saturating_sub(1))
     };
-    let leadership = removal.is_leader.then_some(match removal.can_hand_over {
-        true => "it is the leader, so leadership moves first",
-        false => "it is the leader, and before 3.3 etcd can't transfer leadership: writes pause for an election",
+    let leadership = removal.is_leader.then_some(if removal.can_hand_over {
+        "it is the leader, so leadership moves first"
+    } else {
+        "it is the leader, and before 3.3 etcd can't transfer leadership: writes pause for an election"
     });
     let notes = removal.unhealthy_reason.clone().into_iter().chain(leadership.map(str::to_owned)).collect();
     let purpose = if removal.is_replaced { ", to rebuild" } else { "" };
@@ -206,9 +209,10 @@ fn force_single_notes(force_single: &ForceSingleMember) -> Vec<String> {
             "LOSES the committed entries up to {index} that {other} shows, which are missing from the log of {host}"
         ));
     }
-    notes.push(match force_single.may_lose_writes {
-        true => format!("MAY LOSE acknowledged writes that are not in the log of {host}"),
-        false => "loses no acknowledged write: each reached one of the survivors".to_owned(),
+    notes.push(if force_single.may_lose_writes {
+        format!("MAY LOSE acknowledged writes that are not in the log of {host}")
+    } else {
+        "loses no acknowledged write: each reached one of the survivors".to_owned()
     });
     notes
 }
@@ -217,9 +221,10 @@ fn restoration_notes(restoration: &Restoration) -> Vec<String> {
     let present = restoration
         .present_revision
         .map(|revision| format!("the cluster is at revision {revision} now; its data is set aside, not deleted"));
-    let revisions = match restoration.bumps_revision {
-        true => "raises the revision and marks the history compacted, so watchers resync".to_owned(),
-        false => format!("etcd {} can't raise the revision, so it may go backwards", restoration.config.version),
+    let revisions = if restoration.bumps_revision {
+        "raises the revision and marks the history compacted, so watchers resync".to_owned()
+    } else {
+        format!("etcd {} can't raise the revision, so it may go backwards", restoration.config.version)
     };
     let discarded =
         format!("DISCARDS every write made since the snapshot (file dated {})", date(restoration.snapshot_time));

@@ -103,7 +103,7 @@ fn a_password_converts_grows_and_restores(lab: &Lab, kind: Kind, version: &str, 
     }
     assert_logins_work(lab, scheme, "h1 h2");
 
-    // After a restore, newcomers learn from a snapshot that authentication is on.
+    // After a restore, new members learn from a snapshot that authentication is on.
     lab.scaleup("snapshot etcd.db").exits(0);
     if scheme == "http" {
         let before = lab.processes("h1 h2");
@@ -166,7 +166,7 @@ fn a_password_gets_in_on_3_3() {
     a_password_converts_grows_and_restores(&Lab::boot("h1:rpm h2:rpm"), Rpm, V3_3, "http");
 }
 
-/// On etcd 3.2 a certificate's common name takes precedence over a token, so a password doesn't work on the newcomer.
+/// On etcd 3.2 a certificate's common name takes precedence over a token, so a password doesn't work on the new member.
 #[test]
 fn a_password_gets_in_on_3_2_until_there_are_certificates() {
     needs_etcd!(V3_2);

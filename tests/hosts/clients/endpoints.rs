@@ -69,7 +69,7 @@ fn masters_follow_a_replacement_one_at_a_time_and_a_failure_is_undone() {
     assert_eq!(lab.on("h5", "stat -c %a /etc/origin/master/master.etcd-client.key"), "600");
     assert_eq!(starts(), [4, 3]);
 
-    // The newcomer's certificate is from a CA that no client trusts yet.
+    // The new member's certificate is from a CA that no client trusts yet.
     lab.on("h3", "rm /etc/etcd/ca/ca.key");
     lab.inventory("h2, h3, h4", "h1");
     lab.add_group("masters", "h3, h5");

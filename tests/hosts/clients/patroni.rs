@@ -60,7 +60,7 @@ fn debians_localhost_etcd_grows_to_three_under_patroni() {
     lab.scaleup("--dry-run --exit-code").exits(0);
     lab.scaleup("status").exits(0).says("reached");
 
-    // Patroni must work with only the newcomers up. For that it needs their URLs, their CA and its own certificate.
+    // Patroni must work with only the new members up. For that it needs their URLs, their CA and its own certificate.
     lab.make_leader("h2");
     lab.stop_etcd("h1");
     assert_writes_to_etcd(&lab, "h1", "h2", "");

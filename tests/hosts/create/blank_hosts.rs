@@ -54,7 +54,7 @@ fn a_member_whose_volume_is_not_mounted_is_neither_rebuilt_nor_recovered_without
     lab.scaleup("--yes").exits(0).never_says("remove");
     assert_eq!(ids(), before);
 
-    // If a volume is lost for good, the remedy is to take it out of /etc/fstab.
+    // If a volume is lost permanently, the remedy is to take it out of /etc/fstab.
     lab.stop_etcd("h2");
     lab.on("h2", "umount /var/lib/etcd; sed -i /volume/d /etc/fstab");
     lab.scaleup("--yes").exits(0);

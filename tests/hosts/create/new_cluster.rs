@@ -171,7 +171,7 @@ fn members_find_each_other_in_dns(version: &str, tries_bad_records: bool) {
     let founders = ["h1 https://h1.example.com:2380", "h2 https://h2.example.com:2380"];
     assert_eq!(lab.members("h2"), founders);
 
-    // A newcomer needs no SRV record.
+    // A new member needs no SRV record.
     lab.add_group("new_etcd", "h3");
     lab.scaleup("--yes").exits(0);
     lab.etcdctl("h3", "put grown yes").exits(0);

@@ -1,4 +1,4 @@
-//! Tests that a rebuilt member keeps its settings and files, that a newcomer gets those that all members share, and
+//! Tests that a rebuilt member keeps its settings and files, that a new member gets those that all members share, and
 //! that files are copied byte for byte.
 
 use crate::support::*;

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// With this many entries the leader drops the start of its log, so it has to send a newcomer the database.
+/// With this many entries the leader drops the start of its log, so it has to send a new member the database.
 const COMPACTING_ENTRIES: usize = 5_500;
 
 fn load(lab: &Lab, megabytes: usize) {

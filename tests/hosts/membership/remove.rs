@@ -1,4 +1,4 @@
-//! Tests removing members that are gone for good, or no longer wanted.
+//! Tests removing members that are gone permanently, or no longer wanted.
 
 use crate::support::*;
 

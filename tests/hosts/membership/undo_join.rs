@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// This task empties the peer key, so that a newcomer that has passed its trial start fails to start for real.
+/// This task empties the peer key, so that a new member that has passed its trial start fails to start for real.
 const CORRUPT_THE_KEY: &str = "- command: truncate -s 0 /etc/etcd/peer.key";
 
 #[test]

@@ -168,7 +168,7 @@ fn a_localhost_container_is_started_and_then_taken_over_by_a_unit_to_grow() {
     lab.scaleup("--yes").exits(0).says("+ start  h1");
 
     lab.inventory("h1", "h2");
-    lab.insert_task("convert.yml", "Reach it from the newcomers", "- fail: {msg: not this time}");
+    lab.insert_task("convert.yml", "Reach it from the new members", "- fail: {msg: not this time}");
     lab.scaleup("--yes --playbooks playbooks").exits(1).says("not this time").never_says("while cleaning up");
     lab.etcdctl_near("h1", PLAIN_LOCALHOST, "get kept").exits(0).says("yes");
     assert!(DOCKER.is_running(&lab, "h1"));

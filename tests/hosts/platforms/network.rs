@@ -149,7 +149,7 @@ fn ssh_is_on_one_network_and_etcd_on_another() {
     ["h1", "h2", "h3"].iter().for_each(|host| block(&lab, host, 2380, "reject"));
     lab.seed_localhost("h1", Deb, ETCD, "");
 
-    // Each newcomer uses its address that has a route to h1's.
+    // Each new member uses its address that has a route to h1's.
     lab.inventory("h1 etcd_ip=10.78.0.11", "h2");
     lab.scaleup("--yes").exits(0);
     assert_voters_at(&lab, &[("h1", "10.78.0.11"), ("h2", "10.78.0.12")]);

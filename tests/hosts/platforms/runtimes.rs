@@ -55,7 +55,7 @@ fn a_localhost_pod_is_converted_once_its_twin_is_gone_and_then_repaired_in_every
     lab.await_serving("h1", "https://127.0.0.1:2379");
     lab.watch_manifests("h1 h2", MANIFESTS);
 
-    lab.insert_task("convert.yml", "Reach it from the newcomers", "- fail:");
+    lab.insert_task("convert.yml", "Reach it from the new members", "- fail:");
     lab.scaleup("--yes --playbooks playbooks").exits(1);
     lab.etcdctl_near("h1", "https://127.0.0.1:2379", "put early yes").exits(0);
     assert!(!lab.on("h1", "ps -o args= -C etcd").contains(&ip("h1")), "the conversion is undone");
@@ -93,7 +93,7 @@ fn a_sole_member_with_flags_on_3_3_is_converted_and_comes_back_when_its_second_f
     let unit = || lab.on("h1", "cat /etc/systemd/system/keystore.service");
     let before = unit();
 
-    lab.insert_task("convert.yml", "Reach it from the newcomers", "- fail:");
+    lab.insert_task("convert.yml", "Reach it from the new members", "- fail:");
     lab.scaleup("--yes --playbooks playbooks").exits(1);
     assert_eq!(unit(), before);
     assert!(!lab.on("h1", "ps -o args= -C etcd").contains(&ip("h1")), "the conversion is undone");

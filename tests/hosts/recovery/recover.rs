@@ -255,7 +255,7 @@ fn the_only_survivor_is_not_recovered_from_while_the_corrupt_alarm_may_mean_it()
     lab.assert_voters("h2");
 }
 
-/// `etcdctl migrate` bypasses the log, so a newcomer that replays the log gets none of the migrated keys.
+/// `etcdctl migrate` bypasses the log, so a new member that replays the log gets none of the migrated keys.
 #[test]
 fn a_new_member_that_misses_migrated_keys_is_taken_out_again() {
     needs_etcd!(V3_2);

@@ -1,4 +1,4 @@
-//! Tests the remedies for members whose data can't be compared, or differs from a newcomer's. On etcd 3.2, scaleup
+//! Tests the remedies for members whose data can't be compared, or differs from a new member's. On etcd 3.2, scaleup
 //! compares whole snapshots.
 
 use super::assert_healthy_with_data;

@@ -1,4 +1,4 @@
-//! Tests the remedy for a second member that is lost for good as it joins. Before etcd 3.4, that costs quorum.
+//! Tests the remedy for a second member that is lost permanently as it joins. Before etcd 3.4, that costs quorum.
 
 use super::assert_healthy_with_data;
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! Tests the remedies for a problem on a newcomer's host, or with a file that a setting names.
+//! Tests the remedies for a problem on a new member's host, or with a file that a setting names.
 
 use super::{assert_healthy_with_data, cluster, command_in};
 use crate::support::*;

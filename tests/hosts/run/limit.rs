@@ -38,7 +38,7 @@ fn a_limit_narrows_what_is_changed_and_only_etcd_hosts_are_contacted() {
     lab.assert_voters("h1 h2");
     assert_eq!(lab.received("h2", "ETCD_DATA_DIR"), "/var/lib/swordfish-42");
     assert_eq!((lab.disks("h3"), lab.processes("h1 h3")), before);
-    assert!(!connection_count().contains("packets 0 "), "a spared host is still looked at");
+    assert!(!connection_count().contains("packets 0 "), "a host outside --limit is still looked at");
     scaleup("--dry-run --exit-code --limit h2").exits(0).says("Nothing to do within --limit");
 
     lab.write("site/4-leaving", "[old_etcd]\nh1\n");

@@ -24,18 +24,18 @@ fn status_warns_of_what_needs_mending_and_compares_the_data() {
     eventually("a learner is added", || {
         lab.etcdctl("h1", "member add late --learner --peer-urls https://10.77.0.19:2380").succeeded()
     });
-    let mend = "sed -i /FORCE_NEW_CLUSTER/d /etc/etcd/etcd.conf";
+    let fix = "sed -i /FORCE_NEW_CLUSTER/d /etc/etcd/etcd.conf";
     lab.scaleup("status --verify")
         .exits(3)
         .says("Data: DIFFERS")
         .says("`scaleup --replace h2`")
         .says("snapshot-count differs: 777 on h2; unset on h1, h3")
         .says("h1: force-new-cluster is set")
-        .says(mend)
+        .says(fix)
         .says("ahead of h3's")
         .says("has not finished joining")
         .says("--prune");
-    lab.on("h1", mend);
+    lab.on("h1", fix);
     lab.scaleup("status").never_says("force-new-cluster");
 
     let metrics = lab.scaleup("status --output prometheus").exits(3).stdout;

@@ -119,11 +119,10 @@ impl<'t> ClientUpdater<'t> {
                 let voter = voter.ok_or_else(|| PollError::not_yet(format!("{} is not a voter", listed.host)))?;
                 serving.extend(view.is_healthy(voter.id).then_some(&listed.url));
             }
-            match serving.len() >= operation.fewest_healthy {
-                true => Ok(serving),
-                false => {
-                    Err(PollError::not_yet(format!("only {} of the client's new endpoints are healthy", serving.len())))
-                }
+            if serving.len() >= operation.fewest_healthy {
+                Ok(serving)
+            } else {
+                Err(PollError::not_yet(format!("only {} of the client's new endpoints are healthy", serving.len())))
             }
         });
         let serving = serving.await.map_err(|problem| problem.remedy(SEE_STATUS))?;

@@ -109,7 +109,7 @@ fn is_set_up(target: &Target<'_>) -> bool {
     target.join().is_some() || target.conversion().is_some()
 }
 
-/// Describes an existing member as a peer of the new ones. Returns `None` if this run sets it up anew, restores over
+/// Describes an existing member as a peer of the new ones. Returns `None` if this run sets it up again, restores over
 /// it, or removes it as unhealthy or half-joined.
 fn unchanged_member<'p>(run: &'p Run<'_>, observed: &ObservedMember) -> Option<PortCheckEnd<'p>> {
     let (connected, name) = (run.inputs.connected, observed.host.as_deref()?);
@@ -121,7 +121,9 @@ fn unchanged_member<'p>(run: &'p Run<'_>, observed: &ObservedMember) -> Option<P
         Operation::Restore(_) => true,
         _ => is_set_up(target) && target.host_name() == name,
     };
-    (!run.targets.iter().any(takes_it_away)).then_some(())?;
+    if run.targets.iter().any(takes_it_away) {
+        return None;
+    }
     let facts = connected.observation.host(name)?;
     Some(PortCheckEnd {
         host: connected.hosts.get(name)?,

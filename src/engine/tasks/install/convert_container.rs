@@ -25,7 +25,7 @@ pub async fn write_unit(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     files::write(run, target, files::pending_text(run, target, &path, text, None).await?).await.map(drop)
 }
 
-/// Returns the steps that stop the container for good, and direct the later steps at the unit. In a rollback, the two
+/// Returns the steps that stop the container permanently, and direct the later steps at the unit. In a rollback, the two
 /// swap roles.
 pub fn steps_in_place_of_a_stop<'t>(target: &Target<'t>, container: &'t Unit) -> Vec<Step<'t>> {
     let goes_back = target.progress.files.are_rolled_back.get();

@@ -64,7 +64,7 @@ async fn register(run: &Run<'_>, target: &Target<'_>, join: &Join, view: &View) 
             return Ok(false);
         }
         // The member has lost the log that it once acknowledged, and would panic under its old ID. It must be added
-        // anew.
+        // again.
         if !member.is_learner {
             return Err(Problem::new("this member has become a voter since the plan was made").into());
         }

@@ -1,7 +1,7 @@
 //! Undoes a failed join of the second member on etcd 3.2 and 3.3, which have no learners.
 //!
-//! There the newcomer is a voter from the moment that it is added. If it fails, the first member has no quorum with which
-//! to remove it, and must be forced back into a cluster of one.
+//! There the new member is a voter from the moment that it is added. If it fails, the first member has no quorum with
+//! which to remove it, and must be forced back into a cluster of one.
 
 use crate::engine::Event;
 use crate::engine::Run;
@@ -21,7 +21,7 @@ const STOP_DEADLINE: Duration = Duration::from_secs(5);
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Forces the first member into a cluster of one, if the target's failed join has cost it quorum. Returns true if it
-/// did. Otherwise the newcomer can be removed like any member.
+/// did. Otherwise the new member can be removed like any member.
 pub async fn regain_quorum(run: &Run<'_>, target: &Target<'_>) -> Result<bool, PollError> {
     let Some(survivor) = stranded_member(run, target).await else { return Ok(false) };
     let unit = &target.config.unit;

@@ -84,9 +84,10 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
     let waiting = watched(target, waiting);
     // Only a learner's wait may be interrupted. Undoing its join costs the cluster nothing, and finishing it may take
     // long.
-    match target.join().is_some_and(|join| join.as_learner) {
-        true => run.inputs.interruption.cuts_short(waiting).await??,
-        false => waiting.await?,
+    if target.join().is_some_and(|join| join.as_learner) {
+        run.inputs.interruption.cuts_short(waiting).await??
+    } else {
+        waiting.await?
     }
     no_learners::note_epoch(run, target).await;
     Ok(())

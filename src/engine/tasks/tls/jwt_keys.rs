@@ -12,7 +12,9 @@ pub fn wanted<'r>(run: &'r Run<'_>, target: &Target<'_>) -> Vec<(String, &'r [u8
         let instance = connected.observation.host(member)?.instance()?;
         let inherited = (instance.settings())
             .with_token_key_files(|option, path| token_key_place(instance, option, path, &config.conf_dir));
-        (inherited.get("auth-token") == config.settings.get("auth-token")).then_some(())?;
+        if inherited.get("auth-token") != config.settings.get("auth-token") {
+            return None;
+        }
         let files = config.settings.token_key_files().into_iter();
         files
             .map(|(option, path)| Some((config.host_path(path), connected.keyring.token_key(member, option)?)))

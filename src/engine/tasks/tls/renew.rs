@@ -48,9 +48,10 @@ pub async fn renewed_files(run: &Run<'_>, target: &Target<'_>) -> Result<(Vec<Pe
     for renewal in &roll.renewals {
         let identity = identity(run, target, renewal)?;
         let (chain, key) = identity.expose_pem();
-        match renewal.cert_file == renewal.key_file {
-            true => contents.push((&renewal.key_file, [chain, key].concat())),
-            false => contents.extend([(renewal.cert_file.as_str(), chain), (renewal.key_file.as_str(), key)]),
+        if renewal.cert_file == renewal.key_file {
+            contents.push((&renewal.key_file, [chain, key].concat()))
+        } else {
+            contents.extend([(renewal.cert_file.as_str(), chain), (renewal.key_file.as_str(), key)])
         }
         shown.extend(renewal.ports.iter().filter_map(|role| Some((*role, identity.chain.first()?.clone()))));
     }

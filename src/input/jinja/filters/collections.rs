@@ -88,9 +88,12 @@ fn items_to_dict(list: Value) -> Result<Value, Error> {
 }
 
 fn flatten(items: Vec<Value>, levels: Option<usize>) -> Vec<Value> {
-    let spread = |item: Value| match is_list(&item) && levels != Some(0) {
-        true => flatten(item.try_iter().into_iter().flatten().collect(), levels.map(|levels| levels - 1)),
-        false => vec![item],
+    let spread = |item: Value| {
+        if is_list(&item) && levels != Some(0) {
+            flatten(item.try_iter().into_iter().flatten().collect(), levels.map(|levels| levels - 1))
+        } else {
+            vec![item]
+        }
     };
     items.into_iter().filter(|item| !item.is_none()).flat_map(spread).collect()
 }

@@ -1,4 +1,4 @@
-//! Gives a newcomer every listener that all members have, and a rebuilt member those that it had.
+//! Gives a new member every listener that all members have, and a rebuilt member those that it had.
 
 use std::net::IpAddr;
 
@@ -21,7 +21,7 @@ enum Listener {
     Tcp(Url),
     /// A Unix socket's URL, as text.
     Socket(String),
-    /// A listener on a network where the newcomer has no address. Only its scheme and port are compared.
+    /// A listener on a network where the new member has no address. Only its scheme and port are compared.
     Unreachable {
         tls: bool,
         port: u16,
@@ -37,7 +37,7 @@ impl Listener {
     }
 }
 
-/// Works out one newcomer's listeners.
+/// Works out one new member's listeners.
 pub struct Listeners<'a> {
     pub references: &'a ReferenceMembers<'a>,
     pub new_member: &'a NewMemberIdentity<'a>,
@@ -45,7 +45,7 @@ pub struct Listeners<'a> {
 }
 
 impl Listeners<'_> {
-    /// Translates a comma-separated `list` of the reference member's listeners into the newcomer's.
+    /// Translates a comma-separated `list` of the reference member's listeners into the new member's.
     fn moved(&self, reference: &ReferenceMember<'_>, list: &str) -> Vec<Listener> {
         let mut listeners = Vec::new();
         for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
@@ -92,7 +92,8 @@ impl Listeners<'_> {
         vec![nearest.map_or(Listener::Unreachable { tls: url.tls, port: url.port }, |ip| at(&ip.into()))]
     }
 
-    /// Translates the reference member's client or peer listeners. `main` is the listener that the newcomer must have.
+    /// Translates the reference member's client or peer listeners. `main` is the listener that the new member must
+    /// have.
     fn moved_for_role(&self, reference: &ReferenceMember<'_>, role: Role, main: &Url) -> Vec<Listener> {
         let urls = reference.settings.listeners(role);
         let main_port =
@@ -104,8 +105,8 @@ impl Listeners<'_> {
             if let Listener::Tcp(url) = listener
                 && Some(url.port) == main_port
             {
-                // A member that is yet to be converted may not use the newcomer's scheme. Its listener then shows only
-                // that loopback is served, and takes the scheme of `main`.
+                // A member that is yet to be converted may not use the new member's scheme. Its listener then shows
+                // only that loopback is served, and takes the scheme of `main`.
                 (url.port, url.tls) = (main.port, if has_main_scheme { url.tls } else { main.tls });
             }
         }
@@ -181,7 +182,7 @@ pub fn add_listeners(findings: &mut Findings, listeners: &Listeners<'_>, role: R
     endpoint.listen_urls = localized_listener(findings, listeners, role.listen_key(), needed.chain(shared).collect());
 }
 
-/// Returns the newcomer's value for a setting such as `listen-metrics-urls`. It is empty if the members have no
+/// Returns the new member's value for a setting such as `listen-metrics-urls`. It is empty if the members have no
 /// listener in common.
 pub fn shared_listeners(findings: &mut Findings, listeners: &Listeners<'_>, key: &str) -> String {
     let shared =

@@ -1,4 +1,4 @@
-//! Works out a newcomer's config: from the inventory, else from what it had as a member, else from the members.
+//! Works out a new member's config: from the inventory, else from what it had as a member, else from the members.
 
 pub mod listeners;
 pub mod paths;
@@ -34,7 +34,7 @@ use crate::plan::tls::certificate_source::{Placement, plan_tls};
 use crate::plan::tls::policy::Security;
 use crate::plan::{ConfigBlocker, Endpoint, MemberConfig, Provision};
 
-/// The inputs that all newcomers of one plan share.
+/// The inputs that all new members of one plan share.
 pub struct JoinContext<'a> {
     pub diff: &'a MembershipDiff<'a>,
     pub reference_member: &'a CurrentMember<'a>,
@@ -113,7 +113,9 @@ pub fn new_member_config(
     if !share_certificate(&mut client, &mut peer) {
         keep_files_apart(&client, &mut peer, &layout.conf_dir);
     }
-    has_software.then_some(())?;
+    if !has_software {
+        return None;
+    }
 
     let (system, runtime) = (&host.facts.basic_facts.system, software.runtime);
     let is_packaged = |unit: &&Unit| unit.name == runtime.usual_unit() && runtime == Runtime::Package;
@@ -178,7 +180,7 @@ pub fn new_member_config(
     Some(MemberConfig { inheritance, kept_cas, ..config })
 }
 
-/// Returns the inherited settings, except the `*-file` ones. A setting that the newcomer doesn't get may be present
+/// Returns the inherited settings, except the `*-file` ones. A setting that the new member doesn't get may be present
 /// with an empty value.
 fn inherited_settings(
     inputs: &Inputs<'_>,
@@ -206,7 +208,7 @@ fn inherited_settings(
     with_token_keys(findings, inherited, new_member.host, reference_member, &layout.conf_dir)
 }
 
-/// Returns the default unit, config file and config format, for a newcomer that has no existing unit to use.
+/// Returns the default unit, config file and config format, for a new member that has no existing unit to use.
 pub fn usual_places(
     software: &Software,
     manifest_folder: Option<&str>,
@@ -242,7 +244,7 @@ fn share_certificate(client: &mut Endpoint, peer: &mut Endpoint) -> bool {
     is_shared
 }
 
-/// Builds the newcomer's endpoint for `role`, without TLS files and with only the listeners that its advertised URLs
+/// Builds the new member's endpoint for `role`, without TLS files and with only the listeners that its advertised URLs
 /// need.
 fn endpoint(
     new_member: &NewMember<'_>,

@@ -1,4 +1,4 @@
-//! Gives a newcomer the `wal-dir` and the other files that all members have. A rebuilt member keeps its own.
+//! Gives a new member the `wal-dir` and the other files that all members have. A rebuilt member keeps its own.
 
 use super::listeners::Listeners;
 use super::reference_member::{ReferenceMember, ReferenceMembers};
@@ -13,8 +13,8 @@ use crate::plan::member_config::{FileCopy, FileSource, is_system_folder, without
 use crate::plan::{Endpoint, PreflightBlocker};
 use crate::problem::Problem;
 
-/// Translates `path`, as the reference member's etcd sees it, into the path that the newcomer's etcd is to use. Returns
-/// `None` if that would exist only in a container, and not on the host.
+/// Translates `path`, as the reference member's etcd sees it, into the path that the new member's etcd is to use.
+/// Returns `None` if that would exist only in a container, and not on the host.
 pub fn new_members_path(reference: &ReferenceMember<'_>, path: &str, layout: &Layout<'_>) -> Option<String> {
     let (instance, path) = (reference.instance, without_trial_folder(path));
     let inside = instance.absolute(&path);
@@ -72,7 +72,7 @@ fn can_start_log(
     !(reference.host.facts.installer_files.has_fixed_log_folder || is_mount_point || needs_system_folder)
 }
 
-/// Chooses the newcomer's `wal-dir`. Returns `None` if it is to keep its log in its data folder.
+/// Chooses the new member's `wal-dir`. Returns `None` if it is to keep its log in its data folder.
 pub fn choose_log_dir(
     findings: &mut Findings,
     references: &ReferenceMembers<'_>,
@@ -99,7 +99,7 @@ pub fn choose_log_dir(
 }
 
 /// Chooses a `wal-dir` where the members' `member/wal` is a symbolic link. etcd replaces such a link when it
-/// creates a new log, so only `wal-dir` keeps the newcomer's log on that disk.
+/// creates a new log, so only `wal-dir` keeps the new member's log on that disk.
 fn log_dir_in_place_of_link(
     findings: &mut Findings,
     references: &ReferenceMembers<'_>,
@@ -116,7 +116,7 @@ fn log_dir_in_place_of_link(
     Some(format!("{linked}/wal"))
 }
 
-/// Sets each `*-file` setting that the newcomer inherits, and returns the files that must be copied for them.
+/// Sets each `*-file` setting that the new member inherits, and returns the files that must be copied for them.
 pub fn inherit_files(
     inputs: &Inputs<'_>,
     findings: &mut Findings,
@@ -133,7 +133,7 @@ pub fn inherit_files(
         let pair = ["client-cert-file", "client-key-file"].map(|setting| role.key(setting));
         if pair.iter().all(|key| files.get(key).is_some()) && !can_keep_certificate(inputs, references, &pair, endpoint)
         {
-            // Another member's certificate names another host, so the newcomer uses its own for outgoing
+            // Another member's certificate names another host, so the new member uses its own for outgoing
             // connections too.
             files = files.filtered(|key, _| !pair.iter().any(|replaced| replaced == key));
             if let Some(tls) = &endpoint.tls {

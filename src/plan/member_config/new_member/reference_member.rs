@@ -1,4 +1,4 @@
-//! The members that a newcomer's settings are copied from.
+//! The members that a new member's settings are copied from.
 
 use crate::etcd::{Settings, Version};
 use crate::model::EtcdInstance;
@@ -6,13 +6,13 @@ use crate::plan::member_config::copy_layout::{NewMemberIdentity, introduce};
 use crate::plan::member_config::substitute::Substitutions;
 use crate::plan::membership::classify::{CurrentMember, ReachableHost};
 
-/// An etcd to copy settings from: a current member, or the one that the newcomer's own host used to run.
+/// An etcd to copy settings from: a current member, or the one that the new member's own host used to run.
 pub struct ReferenceMember<'a> {
     pub host: ReachableHost<'a>,
     pub instance: &'a EtcdInstance,
     pub settings: Settings,
     pub version: Option<Version>,
-    /// Turns this member's names and addresses into the newcomer's.
+    /// Turns this member's names and addresses into the new member's.
     pub substitutions: Substitutions,
 }
 
@@ -45,19 +45,19 @@ impl<'a> ReferenceMember<'a> {
     }
 }
 
-/// All the members that one newcomer copies from.
+/// All the members that one new member copies from.
 pub struct ReferenceMembers<'a> {
-    /// The etcd that the newcomer's host ran as a member, if it is being rebuilt and its config has survived.
+    /// The etcd that the new member's host ran as a member, if it is being rebuilt and its config has survived.
     pub own: Option<ReferenceMember<'a>>,
     pub members: Vec<ReferenceMember<'a>>,
-    /// The member whose settings a newcomer gets.
+    /// The member whose settings a new member gets.
     pub reference_member: ReferenceMember<'a>,
-    /// The member whose paths the newcomer gets. It has the newcomer's runtime, if any member does.
+    /// The member whose paths the new member gets. It has the new member's runtime, if any member does.
     pub like: ReferenceMember<'a>,
 }
 
 impl<'a> ReferenceMembers<'a> {
-    /// Returns the members that must all have a listener or a path for the newcomer to get it.
+    /// Returns the members that must all have a listener or a path for the new member to get it.
     pub fn sharers(&self) -> &[ReferenceMember<'a>] {
         match &self.own {
             Some(own) => std::slice::from_ref(own),

@@ -5,8 +5,8 @@ use crate::etcd::Role;
 use crate::pki::Request;
 use crate::plan::membership::classify::CurrentMember;
 
-/// Adds the shared names to a newcomer's `request`. A name of one member's host is left out, even if every certificate
-/// has it.
+/// Adds the shared names to a new member's `request`. A name of one member's host is left out, even if every
+/// certificate has it.
 pub fn add_shared_names(request: &mut Request, role: Role, members: &[CurrentMember<'_>]) {
     let leaves: Vec<_> =
         members.iter().filter_map(|member| member.host.facts.certificates(role).chain.first()).collect();

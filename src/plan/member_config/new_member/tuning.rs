@@ -1,5 +1,5 @@
-//! Chooses the inherited settings that name no path or listener. A rebuilt member keeps its own, and any other newcomer
-//! gets the reference member's.
+//! Chooses the inherited settings that name no path or listener. A rebuilt member keeps its own, and any other new
+//! member gets the reference member's.
 
 use super::reference_member::{ReferenceMember, ReferenceMembers};
 use crate::etcd::settings::catalogue::{conflicts, expected_instead, is_removed};

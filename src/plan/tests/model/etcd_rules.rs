@@ -24,10 +24,10 @@ impl Model {
         Ok(self.with(at, Machine { member_kind: MemberKind::Unstarted, ..machine }))
     }
 
-    /// A newcomer fetches the member list from the others, at their stored peer URLs.
+    /// A new member fetches the member list from the others, at their stored peer URLs.
     pub fn first_start(&self, at: usize) -> Verdict<Self> {
         let is_hidden = |other: &Machine| other.is_member() && other.exposure != Exposure::Routable;
-        require(self.any(Machine::is_up_as_voter) && !self.any(is_hidden), "a newcomer must reach the members")?;
+        require(self.any(Machine::is_up_as_voter) && !self.any(is_hidden), "a new member must reach the members")?;
         let member_kind = if self.has_learners { MemberKind::Learner } else { MemberKind::Voter };
         Ok(self.with(at, Machine { member_kind, disk: Disk::Own, is_running: true, ..self.machines[at] }))
     }

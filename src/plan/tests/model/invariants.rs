@@ -52,7 +52,7 @@ impl Model {
     }
 
     fn is_given_up(&self, machine: &Machine) -> bool {
-        // A running voter still counts as sound if quorum is only waiting for a newcomer to start.
+        // A running voter still counts as sound if quorum is only waiting for a new member to start.
         let only_waits = !self.any(|other| other.member_kind == MemberKind::Voter && !other.is_up());
         let is_intact = self.is_healthy(machine) || machine.is_up_as_voter() && only_waits;
         machine.listing == Listing::Replaced || machine.listing == Listing::Broken && !is_intact
@@ -101,9 +101,9 @@ impl Model {
 
     fn join(&self, at: usize, join: &Join) -> Verdict<Vec<Self>> {
         let machine = self.machines[at];
-        require(machine.is_wanted() && machine.member_kind != MemberKind::Voter, "only a wanted newcomer joins")?;
+        require(machine.is_wanted() && machine.member_kind != MemberKind::Voter, "only a wanted new member joins")?;
         require(matches!(machine.disk, Disk::Blank | Disk::Own), "other data is set aside first")?;
-        require(join.as_learner == self.has_learners, "a newcomer is a learner wherever it can be")?;
+        require(join.as_learner == self.has_learners, "a new member is a learner wherever it can be")?;
         require(join.is_registered == machine.is_member(), "an unfinished join is resumed")?;
         let other_voters = self.voters() - usize::from(self.votes(&machine));
         require(join.voters_before == other_voters, "the plan counts the voters right")?;

@@ -42,7 +42,7 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, action: &Action) -> Result<
             bootstrap_pods::withdraw(run, target, &leaving_member.bootstrap_files).await?
         }
         (Action::Client(task), Operation::Repoint(operation)) => {
-            clients::ClientUpdater::new(run, target, operation)?.run(*task).await?
+            clients::updater::ClientUpdater::new(run, target, operation)?.run(*task).await?
         }
         (Action::KubeadmConfig, Operation::Kubeadm(update)) => Box::pin(kubeadm::update(run, target, update)).await?,
         (Action::Users, Operation::Users(changes)) => Box::pin(users::change(run, changes)).await?,

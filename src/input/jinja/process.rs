@@ -70,10 +70,9 @@ pub fn run(request: &Request, scope: &Scope, loader: Option<Loader<'_>>) -> Resu
             outcome.secrets.iter().for_each(|text| vault_mask::add_secret(text));
             let cpu_time = outcome.cpu_time + cpu_time_of_thread().saturating_sub(cpu_time_before);
             shared_limit::spend(Cost { steps: outcome.steps, cpu_time, result_bytes });
-            let value = outcome.result.map_err(|problem| match (evaluation.vault_failure, request) {
-                (Some(failure), Request::Variable(name)) => Problem { place: problem.place, ..failure.context(name) },
-                (Some(failure), _) => Problem { place: problem.place, ..failure },
-                (None, _) => problem,
+            let value = outcome.result.map_err(|problem| match evaluation.vault_failure {
+                Some(failure) => Problem { place: problem.place, ..failure },
+                None => problem,
             })?;
             shared_limit::check().map(|()| value)
         }

@@ -225,7 +225,7 @@ fn two_voters_are_no_final_refusal_while_another_guard_holds_a_host_that_may_joi
 
 #[test]
 fn under_a_hold_a_changing_run_only_starts_the_other_members() {
-    let is_held = |outline: String| outline.starts_with("h1: a guard holds it");
+    let is_held = |outline: String| outline.starts_with("h1: a guard holds this host");
     let mut world = World::of_size(5, 0);
     world.hold(1, false);
     assert_eq!(world.under_holds(&[]), "");

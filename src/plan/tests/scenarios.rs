@@ -74,7 +74,7 @@ fn outcome(model: &Model, outside_limit: &[usize]) -> Vec<String> {
 fn fault(path: &Path) -> Option<String> {
     let (name, text) = (path.file_name().unwrap().display(), fs::read_to_string(path).unwrap());
     let Some((state, expected)) = text.split_once(DIVIDER) else { return Some(format!("{name} has no line ----")) };
-    let (unlimited, chosen) = state.split_once(" --limit ").unzip();
+    let (unlimited, chosen) = state.rsplit_once(" --limit ").unzip();
     let model = parse(unlimited.unwrap_or(state));
     let outside_limit = chosen.map(|chosen| limit::outside_limit(&model, chosen)).unwrap_or_default();
     // Check the safety rules first, so that a rewrite never records an unsafe plan as expected.

@@ -2,7 +2,7 @@
 
 use secrecy::ExposeSecret;
 
-use super::ClientUpdater;
+use super::updater::ClientUpdater;
 use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::engine::tasks::files::PendingFile;

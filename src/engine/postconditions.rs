@@ -64,6 +64,7 @@ pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, 
         (_, Operation::Stop(_) | Operation::Retire(_)) if !target.progress.service.is_stopped_permanently.get() => {
             Err(unfinished("etcd has not been stopped".into()))
         }
+        (_, Operation::Start(start)) if start.awaits_join => Ok(()),
         (OperationKind::Create, _)
         | (
             _,

@@ -226,6 +226,7 @@ pub fn move_a_member_under_its_client() -> Job {
     template.write_all(b"{{ endpoints | map(attribute='url') | join(',') }}").unwrap();
     let client = format!(
         "etcd_client_template={}\netcd_client_config_file={CLIENT_CONFIG}\netcd_client_reload_command=reload\n\
+         etcd_client_health_command=check\n\
          [etcd_clients]\nh3 ansible_host=192.0.2.3",
         template.path().display()
     );

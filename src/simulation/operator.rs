@@ -20,8 +20,8 @@ pub struct SimulatedOperator {
     pub transcript: RefCell<Vec<String>>,
     /// The playbooks that have been run.
     pub playbooks: RefCell<BTreeSet<OperationKind>>,
-    /// Whether the last plan recovers without a survivor that runs. Such a plan warns that writes may be lost, and a
-    /// careful operator says no.
+    /// Whether the last plan recovers or restores without a member that still runs. Such a plan warns that the host is
+    /// left out, and a careful operator says no.
     objects: Cell<bool>,
 }
 
@@ -59,8 +59,11 @@ impl Operator for SimulatedOperator {
 
     fn show_plan(&self, _: &Cluster, plan: &Plan, _: &[Preview], _: bool) {
         let stops = plan.operations.iter().filter(|operation| operation.kind() == OperationKind::Stop).count();
-        let running = self.shared.lock().world.machines.iter().filter(|machine| machine.process.is_some()).count();
-        self.objects.set(plan.has(OperationKind::Recover) && stops < running);
+        let world = &self.shared.lock().world;
+        let is_old = |cluster| world.checks.replaced_cluster.is_none_or(|replaced| cluster == replaced);
+        let running = world.machines.iter().flat_map(|machine| &machine.process).filter(|one| is_old(one.cluster));
+        let starts_over = plan.has(OperationKind::Recover) || plan.has(OperationKind::Restore);
+        self.objects.set(starts_over && stops < running.count());
         let steps = plan.operations.iter().map(|operation| format!("{} {}", operation.kind(), operation.subject()));
         self.transcript.borrow_mut().push(format!("plan: {}", steps.collect::<Vec<_>>().join(", ")));
     }

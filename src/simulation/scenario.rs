@@ -12,7 +12,7 @@ use crate::host::Connections;
 use crate::inventory::{self, Inventory};
 use crate::plan::OperationKind;
 use crate::reconcile::{Context, Ending, Failure, Policy, reconcile};
-use crate::spec::{self, ClusterSpec, Goal, ObserveOptions, RunOptions};
+use crate::spec::{self, ClusterSpec, ObserveOptions, RunOptions};
 
 /// No run may take longer than this on the paused clock, whatever fails.
 const LONGEST_RUN: Duration = Duration::from_secs(3600);
@@ -120,7 +120,7 @@ impl Command {
 
     async fn reconcile(&self, operator: &SimulatedOperator, playbooks: &Playbooks) -> Option<Result<Ending, Failure>> {
         let (connections, interruption) = (&Connections::new(operator.shared.clone()), &Interruption::default());
-        let is_approved = !matches!(self.spec.run_options.goal, Goal::Recover);
+        let is_approved = !self.spec.run_options.goal.starts_over();
         let policy = Policy { is_dry_run: self.is_dry_run, is_approved, ..Policy::default() };
         let context = Context { inventory: &self.inventory, playbooks, connections, interruption, operator, policy };
         let interrupted = operator.shared.lock().interrupted.clone();

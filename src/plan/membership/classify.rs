@@ -119,10 +119,23 @@ impl<'a> ReachableHost<'a> {
 /// back once a run starts it.
 pub fn awaited_voter<'a>(inputs: &Inputs<'a>) -> Option<&'a ObservedMember> {
     let cluster = inputs.cluster;
+    let awaited = cluster.voters().find(|observed| !observed.member.has_started())?;
     let started = || cluster.voters().filter(|observed| observed.member.has_started());
-    let is_only_lack = !VoterCount { voters: cluster.voters().count(), healthy: started().count() }.has_quorum()
-        && started().all(|observed| is_running(inputs, observed));
-    cluster.voters().find(|observed| !observed.member.has_started()).filter(|_| is_only_lack)
+    if (VoterCount { voters: cluster.voters().count(), healthy: started().count() }).has_quorum() {
+        return None;
+    }
+    // A stopped member's log may not show that the join was finished. But it can't have been, if the host has no data.
+    let has_no_data = inputs.host_of(awaited).is_some_and(|host| !host.facts.holds_used_data());
+    let will_run = |observed: &ObservedMember| {
+        let can_start = |host| has_intact_data(inputs, host, observed) && !is_to_be_given_up(inputs, host);
+        is_running(inputs, observed) || has_no_data && inputs.host_of(observed).is_some_and(can_start)
+    };
+    started().all(will_run).then_some(awaited)
+}
+
+/// Whether the command line or the inventory says that the host's data may be lost, or that the host leaves.
+fn is_to_be_given_up(inputs: &Inputs<'_>, host: ReachableHost<'_>) -> bool {
+    host.spec.is_broken || inputs.spec.run_options.replace.contains(host.name) || !inputs.is_wanted(host.name)
 }
 
 /// Whether the member's etcd is running. An etcd that was started without quorum answers nobody, so a running

@@ -34,6 +34,8 @@ pub struct Start {
     pub config: MemberConfig,
     /// True if its etcd is running already, and is only waiting for the other members.
     pub is_running: bool,
+    /// True if it can't become healthy until an unfinished join is finished, which the next plan does.
+    pub awaits_join: bool,
 }
 
 #[derive(Default)]
@@ -46,14 +48,18 @@ struct Growth {
 pub fn plan_convergence(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Plan> {
     let (diff, awaited) = (classify(inputs), awaited_voter(inputs));
     if diff.gains_by_starting(inputs.cluster) {
-        return Some(plan_starts(inputs, findings, &diff));
+        return Some(plan_starts(inputs, findings, &diff, false));
     }
-    if !inputs.cluster.has_quorum() && awaited.is_none() {
+    let is_joining = diff.new_members.iter().any(|new_member| new_member.pending.is_some());
+    let has_stopped_member = diff.stopped().next().is_some();
+    if awaited.is_some() && has_stopped_member && is_joining && diff.danger_of_starting.is_none() {
+        return Some(plan_starts(inputs, findings, &diff, true));
+    }
+    if !inputs.cluster.has_quorum() && (awaited.is_none() || has_stopped_member) {
         return findings.block(no_quorum_blocker(inputs, &diff));
     }
     let plan = plan_changes(inputs, findings, &diff);
     // The outage is the most pressing thing to say, whatever else is wrong.
-    let is_joining = diff.new_members.iter().any(|new_member| new_member.pending.is_some());
     if let Some(observed) = awaited.filter(|_| !is_joining || !findings.blockers.is_empty()) {
         findings.refuse(MembershipBlocker::VoterNeverStarted {
             host: observed.host.clone().unwrap_or_else(|| observed.member.peer_urls.join(",")),
@@ -62,7 +68,7 @@ pub fn plan_convergence(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<
     plan
 }
 
-fn plan_starts<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: &MembershipDiff<'a>) -> Plan {
+fn plan_starts<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: &MembershipDiff<'a>, awaits_join: bool) -> Plan {
     diff.stopped().for_each(|member| refuse_force_flag(findings, member.host));
     // Members that are taking writes can't be compared on disk. They are compared by hash, and etcd gives hashes
     // only to root, so scaleup must be able to log in.
@@ -73,6 +79,7 @@ fn plan_starts<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: &Membersh
         Operation::Start(Start {
             config: MemberConfig::as_found(member.host),
             is_running: member.host.facts.runs_etcd(),
+            awaits_join,
         })
     };
     let starts = diff.serving.iter().filter(|member| !member.observed.is_healthy()).map(start).collect();

@@ -58,10 +58,11 @@ impl World {
             "snapshot_restore.sh" => self.unpack_snapshot(host, arguments, out)?,
             "install_restored.sh" => machine.install_restored(arguments)?,
 
-            // The clients' facts.sh has the same name as the members'. The only command is the client's reload command.
+            // The clients' facts.sh has the same name as the members'.
             "facts.sh" => machine.emit_client_facts(out),
             "files.sh" => machine.change_client_files(arguments, input, out),
-            "command.sh" => machine.reload_client(),
+            "command.sh" if arguments[2] == "reload" => machine.reload_client(),
+            "command.sh" if arguments[2] == "check" => {}
 
             // These deal with what is not simulated: permissions, firewalls, names, sockets and the size of the data.
             "create_user.sh" | "fix_permissions.sh" | "provide_folders.sh" | "find_firewall.sh" | "resolve.sh" => {}

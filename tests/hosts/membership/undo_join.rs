@@ -213,3 +213,24 @@ fn a_power_cut_during_the_forced_restart_loses_nothing() {
     lab.assert_voters("h1 h2");
     writer.stop().assert_kept_on("h1 h2");
 }
+
+#[test]
+fn a_run_that_is_killed_with_the_first_member_stopped_is_finished_by_the_next() {
+    needs_etcd!(V3_2);
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, V3_2, "");
+    let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
+    lab.inventory("h1", "h2");
+    let slow_stop = "[Service]\nExecStopPost=/bin/sh -c '[ ! -e /run/slow ] || { rm /run/slow; sleep 5; }'\n";
+    lab.put("h1", "/etc/systemd/system/etcd.service.d/slow.conf", slow_stop);
+    lab.on("h1", "systemctl daemon-reload && touch /run/slow");
+    lab.insert_task("join.yml", "Start etcd", CORRUPT_THE_KEY);
+
+    let kill = "while $LAB_INSIDE on h1 test -e /run/slow; do kill -0 $pid; sleep 0.1; done; kill -KILL $pid";
+    lab.run_with_fault(Moment::Text("Take the member out again"), kill, "--playbooks playbooks").exits(137);
+    assert!(!lab.runs_etcd("h1"));
+
+    lab.scaleup("--yes").exits(0).says("+ start  h1");
+    lab.assert_voters("h1 h2");
+    writer.stop().assert_kept_on("h1 h2");
+}

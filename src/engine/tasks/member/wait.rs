@@ -94,6 +94,9 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
 }
 
 pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
+    if matches!(target.operation, Operation::Start(start) if start.awaits_join) {
+        return Ok(());
+    }
     let time_limit = StallTimeout::for_health(run, target, timeout);
     let waiting = time_limit.poll(async || {
         require_enough_starters(run, target)?;

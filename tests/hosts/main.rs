@@ -10,6 +10,7 @@ mod create;
 mod every_playbook;
 mod faults;
 mod guard;
+mod manual;
 mod membership;
 mod platforms;
 mod recovery;

@@ -2,33 +2,14 @@
 
 use crate::support::*;
 
-const KUBEADM: &str = "/lab/kubernetes/kubeadm";
 const KUBECTL: &str = "/lab/kubernetes/kubectl --kubeconfig /etc/kubernetes/admin.conf";
 const API_SERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
-/// Starts a control plane of one node with stacked etcd, and stores its configuration as `kubeadm init` does.
 fn stacked_master(machines: &str) -> Lab {
     let lab = Lab::boot(machines);
-    lab.start_kubelet("h1", &format!("{MANIFESTS} {ETCD},kube-apiserver"));
-    lab.seed_kubeadm("h1", "h1", ETCD);
-    lab.on(
-        "h1",
-        &format!(
-            "printf 'imageRepository: registry.example.com\\ncontrolPlaneEndpoint: {}:6443\\n' >>/root/kubeadm.yml
-             for phase in 'certs all' 'kubeconfig all' 'control-plane apiserver'; do {KUBEADM} init phase $phase --config /root/kubeadm.yml; done",
-            ip("h1")
-        ),
-    );
-    await_api(&lab);
-    for phase in ["upload-config kubeadm", "upload-config kubelet", "bootstrap-token"] {
-        lab.on("h1", &format!("{KUBEADM} init phase {phase} --config /root/kubeadm.yml"));
-    }
+    lab.start_kubeadm_control_plane();
     lab.on("h1", &format!("{KUBECTL} create configmap first --from-literal written='at the start'"));
     lab
-}
-
-fn await_api(lab: &Lab) {
-    eventually("the API server is ready", || lab.sh("curl -fsk https://h1:6443/readyz").succeeded());
 }
 
 /// Has kubeadm write the manifests from its stored configuration, as it does on a host that joins the control plane.
@@ -81,7 +62,7 @@ fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() 
     lab.scaleup("--yes -e etcd_client_list_all=true").exits(0).says("etcd is external from now on");
     lab.assert_voters("h2 h3");
     assert_eq!(regenerate_api_server(&lab), format!("--etcd-servers={}", Lab::endpoints("h2 h3").join(",")));
-    await_api(&lab);
+    lab.await_api_server();
     lab.on("h1", &format!("{KUBEADM} certs renew all"));
 
     list("h3, h4", "h2");

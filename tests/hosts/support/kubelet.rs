@@ -1,7 +1,9 @@
 //! Helpers for tests in which a real kubelet runs static pods.
 
+use super::{ETCD, eventually};
 use super::{Lab, ip};
 
+pub const KUBEADM: &str = "/lab/kubernetes/kubeadm";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
 pub fn has_kubelet() -> bool {
@@ -46,6 +48,28 @@ impl Lab {
         self.sh("mkdir pki/issued; touch pki/index").exits(0);
         self.issue("ca", "pki/app", "", "clientAuth", "");
         self.await_serving(host, "https://127.0.0.1:2379");
+    }
+
+    /// Starts a control plane on h1, with stacked etcd, and stores its configuration as `kubeadm init` does.
+    pub fn start_kubeadm_control_plane(&self) {
+        self.start_kubelet("h1", &format!("{MANIFESTS} {ETCD},kube-apiserver"));
+        self.seed_kubeadm("h1", "h1", ETCD);
+        self.on(
+        "h1",
+        &format!(
+            "printf 'imageRepository: registry.example.com\\ncontrolPlaneEndpoint: {}:6443\\n' >>/root/kubeadm.yml
+             for phase in 'certs all' 'kubeconfig all' 'control-plane apiserver'; do {KUBEADM} init phase $phase --config /root/kubeadm.yml; done",
+            ip("h1")
+        ),
+    );
+        self.await_api_server();
+        for phase in ["upload-config kubeadm", "upload-config kubelet", "bootstrap-token"] {
+            self.on("h1", &format!("{KUBEADM} init phase {phase} --config /root/kubeadm.yml"));
+        }
+    }
+
+    pub fn await_api_server(&self) {
+        eventually("the API server is ready", || self.sh("curl -fsk https://h1:6443/readyz").succeeded());
     }
 
     /// Starts recording the name of every file that appears in `folder`, for `assert_only_the_manifest_appeared` to

@@ -25,7 +25,7 @@ pub use self::damage::{MEMBER, numbered_value};
 pub use self::guarding::until_file;
 pub use self::inject_fault::{Moment, drop_packets, drop_ssh};
 pub use self::installers::*;
-pub use self::kubelet::{MANIFESTS, has_kubelet};
+pub use self::kubelet::{KUBEADM, MANIFESTS, has_kubelet};
 pub use self::lab::{Lab, cache, ip};
 pub use self::patroni::{PATRONI_CONFIG, Patroni, patroni_config};
 pub use self::run::CommandOutput;

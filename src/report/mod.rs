@@ -206,7 +206,9 @@ impl Report {
 
     pub fn ending(&self, ending: Ending, exit_status: u8) {
         let (result, human) = match ending {
-            Ending::Unchanged => ("unchanged", "Nothing to do. Every wanted host is a member.".to_owned()),
+            Ending::Unchanged => {
+                ("unchanged", "Nothing to do. The cluster has the members that the inventory lists.".to_owned())
+            }
             Ending::UnchangedWithinLimit => ("unchanged", "Nothing to do within --limit.".to_owned()),
             Ending::UnchangedAsChosen => {
                 ("unchanged", "Nothing to do among the operations that --only and --skip allow.".to_owned())

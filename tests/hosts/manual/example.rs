@@ -34,7 +34,7 @@ fn place_of_output(page: &str, number: usize) -> Range<usize> {
 
 /// Returns the distinct lines, without what differs from run to run: sizes, times, IDs, and which host did what.
 fn shapes(output: &str) -> BTreeSet<String> {
-    let changing = Regex::new(r"\b[0-9a-f]{12,}\b|\d[\d.,]*( ?(ms|s|[kKMG]i?B|bytes)\b)?").unwrap();
+    let changing = Regex::new(r"\b[0-9a-f]{8,}\b|\d[\d.,]*( ?(ms|s|[kKMG]i?B|bytes)\b)?").unwrap();
     let shape = |line| changing.replace_all(line, "#").split_whitespace().collect::<Vec<_>>().join(" ");
     output.lines().map(shape).collect()
 }
@@ -68,7 +68,8 @@ impl Example {
     #[track_caller]
     pub fn check(&self, lab: &Lab, run: &CommandOutput) {
         let output = run.stdout.replace(LAB_NETWORK, DOCS_NETWORK).replace(lab.dir.path().to_str().unwrap(), "/root");
-        let output = Regex::new(r"\bh(\d)\b").unwrap().replace_all(&output, "etcd$1");
+        // On a terminal, the line for a task disappears when the task ends. The manual leaves those lines out too.
+        let output = Regex::new(r"(?m)^  [a-z_]+ +\w+: [A-Z].*\n").unwrap().replace_all(&output, "");
         let mut page = std::fs::read_to_string(&self.path).unwrap();
         let place = place_of_output(&page, self.number);
         if std::env::var_os("SCALEUP_REWRITE_DOCS").is_some() {

@@ -221,7 +221,7 @@ fn a_run_that_is_killed_with_the_first_member_stopped_is_finished_by_the_next() 
     lab.seed_cluster("h1", Rpm, V3_2, "");
     let writer = lab.keep_writing("h1", &Lab::endpoint("h1"));
     lab.inventory("h1", "h2");
-    let slow_stop = "[Service]\nExecStopPost=/bin/sh -c '[ ! -e /run/slow ] || { rm /run/slow; sleep 5; }'\n";
+    let slow_stop = "[Service]\nExecStopPost=+/bin/sh -c '[ ! -e /run/slow ] || { rm /run/slow; sleep 5; }'\n";
     lab.put("h1", "/etc/systemd/system/etcd.service.d/slow.conf", slow_stop);
     lab.on("h1", "systemctl daemon-reload && touch /run/slow");
     lab.insert_task("join.yml", "Start etcd", CORRUPT_THE_KEY);

@@ -39,7 +39,8 @@ impl Lab {
             let Some(line) = members.lines().find(|line| line.starts_with(&format!("{leading},"))) else {
                 return false;
             };
-            let leader = line.split(", ").nth(2).unwrap();
+            // The manual's members are named etcd1, etcd2 and so on.
+            let leader = &line.split(", ").nth(2).unwrap().replace("etcd", "h");
             if leader != host && status["version"].as_str().unwrap().starts_with("3.2") {
                 self.on(leader, "systemctl try-restart --no-block 'etcd*.service'");
                 eventually("the leader steps down", || self.term(host) > status["raftTerm"].as_u64().unwrap());

@@ -47,7 +47,8 @@ pub(super) async fn run(
     }
     (spec.observe_options.inspects_all, spec.observe_options.reads_metrics) = (true, true);
     spec.observe_options.reads_databases = true;
-    let connections = super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
+    let connections =
+        super::ask_pass::connections(options, report).await?.queueing(spec.client_only_hosts(), options.forks);
     let raft_writes = if spec.is_unmanaged { RaftWrites::Forbidden } else { RaftWrites::Allowed };
     let gathering = async {
         let connected = observe_for_plan(&spec, &connections, report, raft_writes).await?;

@@ -26,7 +26,8 @@ pub(super) async fn run(
 ) -> Result<Exit, Stop> {
     let (_, mut spec) = load_spec(sources, report)?;
     spec.observe_options.reads_metrics = true;
-    let connections = super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
+    let connections =
+        super::ask_pass::connections(options, report).await?.queueing(spec.client_only_hosts(), options.forks);
     let data_check = if verifies { DataCheck::Always } else { DataCheck::IfQuick };
     spec.observe_options.data_check = data_check;
     let mut status = report.looking(spec.accesses().len(), read_status(&spec, &connections, report)).await;

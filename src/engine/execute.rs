@@ -17,27 +17,34 @@ use crate::problem::all_or_problems;
 use crate::problem::{Problem, Result};
 use futures::future::join_all;
 
-pub struct Failure {
+pub struct ExecutionFailure {
     pub problems: Vec<Problem>,
     pub touched_cluster: bool,
     /// A description of the cluster's state after the failure, for the operator.
     pub state: String,
 }
 
-pub async fn execute(run: &Run<'_>, previews: &[Preview]) -> Result<(), Failure> {
+pub async fn execute(run: &Run<'_>, previews: &[Preview]) -> Result<(), ExecutionFailure> {
     run.targets.iter().filter(|target| target.join().is_some()).for_each(|target| issue_ahead(run, target));
     if let Some(mark) = &run.inputs.plan.mark {
         mark_hosts(run, mark).await;
     }
     if let Err(problem) = kept_v2_keys::save(run).await {
-        return Err(Failure { problems: vec![problem], touched_cluster: false, state: describe_state(run).await });
+        return Err(ExecutionFailure {
+            problems: vec![problem],
+            touched_cluster: false,
+            state: describe_state(run).await,
+        });
     }
     let mut problems = Box::pin(play_all(run, previews)).await.err().unwrap_or_default();
-    problems.extend(Box::pin(resume_patronis(run)).await.err().unwrap_or_default());
+    if let Err(still_paused) = Box::pin(resume_patronis(run)).await {
+        run.gate.note_change();
+        problems.extend(still_paused);
+    }
     if problems.is_empty() {
         return Ok(());
     }
-    Err(Failure { problems, touched_cluster: run.gate.changes() > 0, state: describe_state(run).await })
+    Err(ExecutionFailure { problems, touched_cluster: run.gate.changes() > 0, state: describe_state(run).await })
 }
 
 async fn play_all(run: &Run<'_>, previews: &[Preview]) -> Result<(), Vec<Problem>> {

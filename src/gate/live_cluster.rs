@@ -43,7 +43,7 @@ impl LiveCluster {
                 .any(|operation| matches!(operation, Operation::Start(_)) && operation.subject() == observed.name());
             let awaits_new_member = cluster.is_silent() && plan.has(OperationKind::Join);
             if is_starting || (observed.status().is_some() || awaits_new_member) && !observed.member.is_pending() {
-                live.add_member(observed.member.id, connected.route_to(cluster, observed)?, true);
+                live.add_route(observed.member.id, connected.route_to(cluster, observed)?, true);
             }
         }
         Ok(live)
@@ -60,7 +60,7 @@ impl LiveCluster {
 
     /// Records how to reach a member. `view` asks it only if `votes` is true, since a member that is still starting
     /// would delay the view.
-    pub fn add_member(&self, id: MemberId, route: Route, votes: bool) {
+    pub fn add_route(&self, id: MemberId, route: Route, votes: bool) {
         self.nodes.borrow_mut().insert(id, Node { route, client: None, votes });
     }
 

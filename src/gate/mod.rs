@@ -131,7 +131,8 @@ impl<'a> Gate<'a> {
     }
 
     /// Replaces the value of one of a client's keys, through the v2 or the v3 API. Returns false, and writes nothing, if
-    /// the key has changed since it was `read`.
+    /// the key has changed since it was `read`. The lock is not confirmed first, because a Patroni must be resumed even when
+    /// the members' hosts can't be reached.
     pub async fn replace_key(
         &self,
         member: MemberId,

@@ -1,11 +1,11 @@
 //! Every reason for which scaleup may stop an etcd, and what is checked for each.
 
-use crate::observe::ELECTION_TIMEOUT;
 use std::time::Duration;
 
-use super::{Gate, PollError, check_quorum, poll};
+use super::{Gate, PollError, View, check_quorum, poll};
 use crate::etcd::MemberId;
 use crate::host::{Host, Step};
+use crate::observe::ELECTION_TIMEOUT;
 use crate::plan::quorum::Change;
 use crate::problem::{Problem, Result};
 
@@ -56,12 +56,13 @@ impl Gate<'_> {
         match reason {
             StopReason::NotAMember | StopReason::WholeCluster => Ok(()),
             StopReason::Restart { member, has_snapshot } => {
-                self.release_voter(member, |is_healthy| Change::RestartVoter { is_healthy }, has_snapshot).await
+                self.check_and_move_leadership(member, |is_healthy| Change::RestartVoter { is_healthy }, has_snapshot)
+                    .await
             }
             StopReason::Stop(member) => {
-                self.release_voter(member, |is_healthy| Change::StopVoter { is_healthy }, false).await
+                self.check_and_move_leadership(member, |is_healthy| Change::StopVoter { is_healthy }, false).await
             }
-            StopReason::Removed(member) => match self.live.view().await.member(member) {
+            StopReason::Removed(member) => match self.view_with_members().await?.member(member) {
                 Some(_) => Err(Problem::new("this host is still a member")),
                 None => Ok(()),
             },
@@ -109,6 +110,14 @@ impl Gate<'_> {
         host.service_with_stop(unit, &[Step::Stop], is_still_lost).await.map(drop)
     }
 
+    async fn view_with_members(&self) -> Result<View> {
+        poll(CHECK_TIMEOUT, async || {
+            let view = self.live.view().await;
+            if view.members.is_empty() { Err(PollError::not_yet("no member gives the member list")) } else { Ok(view) }
+        })
+        .await
+    }
+
     /// Waits for an election in which the member may be needed. Meanwhile it looks unhealthy, and an unhealthy member may
     /// be restarted without regard to quorum. If no leader emerges in time, the member really is unhealthy.
     async fn await_election(&self, id: MemberId) {
@@ -122,7 +131,12 @@ impl Gate<'_> {
     }
 
     /// Checks that quorum survives `change`, and moves leadership to another member.
-    async fn release_voter(&self, id: MemberId, change: fn(bool) -> Change, has_snapshot: bool) -> Result<()> {
+    async fn check_and_move_leadership(
+        &self,
+        id: MemberId,
+        change: fn(bool) -> Change,
+        has_snapshot: bool,
+    ) -> Result<()> {
         self.await_election(id).await;
         poll(CHECK_TIMEOUT, async || {
             let view = self.live.view().await;

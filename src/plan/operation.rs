@@ -23,7 +23,7 @@ macro_rules! operations {
 
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum OperationKind {
-            /// Fetches the software for a host that is to be rebuilt, before its old member is removed. The engine
+            /// Fetches the software for a host that is to be rebuilt, before its old member is removed. `order`
             /// schedules this for a `Join`, so it has no `Operation` of its own.
             Fetch,
             $($variant,)+
@@ -67,7 +67,7 @@ macro_rules! playbook {
 }
 
 operations! {
-    /// Prepares a blank host that a snapshot is to be restored onto. For a join, the engine schedules this step itself.
+    /// Prepares a blank host that a snapshot is to be restored onto. For a join, `order` schedules this step.
     Prepare(Join) = "prepare" at config,
     Create(InitialMember) = "create" at join.config,
     PlacePods(Pods) = "place_pods" at config,

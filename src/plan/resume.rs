@@ -5,7 +5,7 @@ use crate::etcd::wal::Log;
 use crate::etcd::{ClusterId, Member};
 use crate::model::{Cluster, Observation, Unfinished};
 use crate::plan::inputs::Inputs;
-use crate::plan::membership::classify::awaited_voter;
+use crate::plan::membership::classify::{awaited_voter, is_running};
 use crate::plan::recovery::blocker::RecoveryBlocker;
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, RunOptions};
@@ -70,7 +70,9 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
 /// Whether the cluster can grow back without another recovery. That is false if quorum has been lost again.
 fn can_regrow(spec: &ClusterSpec, observation: &Observation) -> bool {
     let Ok(cluster) = &observation.cluster else { return false };
-    let awaited = awaited_voter(&Inputs { spec, observation, cluster });
+    let inputs = &Inputs { spec, observation, cluster };
+    let all_run = cluster.voters().all(|observed| !observed.member.has_started() || is_running(inputs, observed));
+    let awaited = if all_run { awaited_voter(inputs) } else { None };
     let is_needless = |blocker: &Blocker| {
         matches!(
             blocker,

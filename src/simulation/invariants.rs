@@ -49,11 +49,14 @@ impl World {
         self.checks.current_change = description;
     }
 
-    /// No change may cost the cluster its quorum. With one or two voters, etcd leaves no other way to restart a member
-    /// or to add a voter, so that is allowed once a snapshot has been saved.
+    /// No change may cost the cluster its quorum. With one or two voters, etcd leaves no other way to restart or defragment
+    /// a member, or to add a voter, so that is allowed once a snapshot has been saved.
     pub fn check_quorum_is_kept(&mut self) {
         let has_snapshot = self.machines.iter().any(|machine| !machine.snapshot_files.is_empty());
-        let is_excused = self.checks.has_unseen_fault || self.checks.voters_before <= 2 && has_snapshot;
+        let is_unavoidable =
+            ["service.sh", "Defragment", "MemberAdd"].iter().any(|name| self.checks.current_change.starts_with(name));
+        let is_excused =
+            self.checks.has_unseen_fault || is_unavoidable && self.checks.voters_before <= 2 && has_snapshot;
         if self.checks.had_quorum && !self.has_quorum() && !is_excused {
             self.violate(format!("{} cost the cluster its quorum", self.checks.current_change));
         }

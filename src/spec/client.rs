@@ -61,7 +61,7 @@ impl ClusterSpec {
     }
 
     /// Returns the client hosts that are not also etcd hosts.
-    pub fn mere_clients(&self) -> BTreeSet<String> {
+    pub fn client_only_hosts(&self) -> BTreeSet<String> {
         self.clients.keys().filter(|name| self.hosts().all(|(host, _)| host != *name)).cloned().collect()
     }
 }

@@ -68,7 +68,7 @@ fn the_frozen_playbooks_see_the_same_variables_and_come_to_the_same_tasks() {
         let spec = spec.with_run_options(run_options_of(case["arguments"].as_str().unwrap())).unwrap();
         let observation = observation_of(&pinned::facts(&case["facts"]), &spec);
         let plan = plan::plan(&spec, &observation).unwrap();
-        let operations = playbooks.rehearse_offline(&plan, &plan.cluster_in(&observation), &inventory);
+        let operations = playbooks.check_offline(&plan, &plan.cluster_in(&observation), &inventory);
         pinned::assert_keeps(&name, &pinned::json(&format!("rehearsals/{name}")), &json!(operations));
         plan.operations.iter().for_each(|operation| _ = unrehearsed.remove(&format!("{}.yml", operation.kind())));
     }

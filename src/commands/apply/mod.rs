@@ -64,7 +64,7 @@ pub(super) async fn run(
     }
 
     let connections =
-        &super::ask_pass::connections(options, report).await?.queueing(spec.mere_clients(), options.forks);
+        &super::ask_pass::connections(options, report).await?.queueing(spec.client_only_hosts(), options.forks);
     let _copy = match remote_snapshot {
         Some(remote) => {
             let (file, copy) = remote.fetch(&spec, connections, report).await.map_err(Stop::mistaken)?;

@@ -20,12 +20,7 @@ use crate::problem::Result;
 impl Playbooks {
     /// Returns, for each operation, its playbook's name, the variables that it sees, and the tasks that it runs if none
     /// fails.
-    pub fn rehearse_offline(
-        &self,
-        plan: &Plan,
-        cluster: &Cluster,
-        inventory: &Arc<Inventory>,
-    ) -> Vec<serde_json::Value> {
+    pub fn check_offline(&self, plan: &Plan, cluster: &Cluster, inventory: &Arc<Inventory>) -> Vec<serde_json::Value> {
         let rehearse = |(operation, progress): (&Operation, OperationState)| {
             let variables = HostScope::new(inventory, &operation.config().host).unwrap();
             let scope = progress.scope(

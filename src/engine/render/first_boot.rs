@@ -18,7 +18,7 @@ const SCRIPT: &str =
     concat!(include_str!("../../host/service/initial_cluster_state.lib.sh"), "\n", include_str!("first_boot.sh"));
 
 /// Returns the service, its script and the links that enable it. `files` are the member's configs, or its manifest.
-pub fn files_that_end_founding(config: &MemberConfig, files: &[&str]) -> Result<Tree> {
+pub fn files_that_end_initial_state(config: &MemberConfig, files: &[&str]) -> Result<Tree> {
     let log = config.host_log_folder();
     let word = |path: &str| {
         unit_word(path).ok_or_else(|| {

@@ -95,7 +95,7 @@ impl OfflineRenderer<'_> {
             }
             files.retain(|path| walk.tree.contains_key(*path));
             if !files.is_empty() {
-                let more = first_boot::files_that_end_founding(config, &files);
+                let more = first_boot::files_that_end_initial_state(config, &files);
                 walk.tree.extend(more.map_err(|problem| problem.at(&config.host))?);
             }
         }

@@ -72,7 +72,7 @@ pub async fn ensure(
     // Set `initial-cluster-state` to `existing` in the same script, which runs to its end even if scaleup is killed.
     let log_folder = config.host_log_folder();
     if is_initial_member && (starts || wanted == Some(ServiceState::Started)) {
-        steps.push(Step::EndFounding { log_folder: &log_folder, config_file: &config.config_file });
+        steps.push(Step::EndInitialState { log_folder: &log_folder, config_file: &config.config_file });
     }
     if steps.is_empty() {
         return Ok(false);
@@ -97,7 +97,7 @@ pub async fn ensure(
     if let Some((id, route)) = new_route
         && (!stops || progress.service.has_restarted.get())
     {
-        run.gate.live.add_member(id, route, true);
+        run.gate.live.add_route(id, route, true);
     }
     outcome?;
     if stops && copy_data {

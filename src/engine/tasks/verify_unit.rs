@@ -51,7 +51,7 @@ pub async fn verified_unit(target: &Target<'_>, start: &Start<'_>) -> Result<Uni
         );
     }
     if differences.is_empty() {
-        target.host.let_in(&unit, &config.conf_dir, &config.paths_read()).await?;
+        target.host.grant_access(&unit, &config.conf_dir, &config.paths_read()).await?;
         return Ok(unit);
     }
     Err(Problem::new(format!(

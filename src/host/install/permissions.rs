@@ -10,7 +10,7 @@ const LET_IN: Script = Script::changing(source!("fix_permissions.sh"), 60);
 impl Host {
     /// Makes sure that the unit's user can enter every folder above `paths`. Only `own_folder`, the folders in it and
     /// /var/lib/etcd are changed.
-    pub async fn let_in(&self, unit: &Unit, own_folder: &str, paths: &[&str]) -> Result<()> {
+    pub async fn grant_access(&self, unit: &Unit, own_folder: &str, paths: &[&str]) -> Result<()> {
         let Some(user) = unit.user.as_deref().filter(|user| *user != "root" && unit.container.is_none()) else {
             return Ok(());
         };

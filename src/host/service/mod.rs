@@ -45,7 +45,7 @@ pub enum Step<'a> {
     /// Starts an etcd that may have no data yet: a trial, a joining member or an initial member.
     FirstStart,
     /// Sets `initial-cluster-state` to `existing` as soon as the initial member has a log.
-    EndFounding {
+    EndInitialState {
         log_folder: &'a str,
         config_file: &'a str,
     },
@@ -94,7 +94,7 @@ pub enum Switch<'a> {
         staged: &'a str,
         backups: &'a str,
     },
-    Hand {
+    ChangeOwner {
         path: &'a str,
         user: &'a str,
     },
@@ -114,7 +114,7 @@ impl<'a> Switch<'a> {
             Self::Package { manager, version } => ["package", manager.program(), version],
             Self::OldPackage { manager, version } => ["old_package", manager.program(), version],
             Self::Programs { staged, backups } => ["programs", staged, backups],
-            Self::Hand { path, user } => ["hand", path, user],
+            Self::ChangeOwner { path, user } => ["hand", path, user],
             Self::Restore { backups } => ["restore", backups, ""],
         }
     }
@@ -188,7 +188,7 @@ impl Host {
                 Step::Reload => arguments.push("reload"),
                 Step::Stop => arguments.push("stop"),
                 Step::Start | Step::FirstStart => arguments.push("start"),
-                Step::EndFounding { log_folder, config_file } => {
+                Step::EndInitialState { log_folder, config_file } => {
                     arguments.extend(["end_founding", log_folder, config_file])
                 }
                 Step::Enable => arguments.push("enable"),

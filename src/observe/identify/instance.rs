@@ -144,9 +144,9 @@ impl ConnectedCluster {
             references.retain(|other| other.rival(&[]).is_none());
             choice.is_of_other_cluster(&references, spec)
         };
-        let strangers: Vec<&Choice<'_>> = choices.iter().filter(is_of_other_cluster).collect();
-        strangers.iter().for_each(|choice| choice.selector.dismiss(choice.found));
-        !strangers.is_empty()
+        let of_other_clusters: Vec<&Choice<'_>> = choices.iter().filter(is_of_other_cluster).collect();
+        of_other_clusters.iter().for_each(|choice| choice.selector.dismiss(choice.found));
+        !of_other_clusters.is_empty()
     }
 
     /// Fixes each host's choice for the rest of the run, so that it doesn't change when an etcd stops. A host whose

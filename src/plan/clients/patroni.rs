@@ -1,5 +1,4 @@
-//! Decides when Patroni must restart, and when its cluster is paused so that PostgreSQL is neither restarted nor failed
-//! over.
+//! Decides when a Patroni cluster is paused, so that PostgreSQL is neither restarted nor failed over.
 
 use std::collections::BTreeSet;
 

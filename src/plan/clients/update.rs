@@ -88,7 +88,7 @@ impl ClientState<'_> {
         let changes_files = update.changes_list || !update.grant.is_empty() || login.is_some();
         let staying = chosen.map_or_else(|| projected.voters(), <[usize]>::to_vec);
         if program.patroni.is_some() && program.is_running {
-            self.avoid_patroni_restart(&mut update, &staying, projected, update_time)?;
+            self.choose_restart_or_reload(&mut update, &staying, projected, update_time)?;
         } else if !changes_files && !update.resumes {
             return Ok(None);
         }
@@ -169,7 +169,7 @@ impl ClientState<'_> {
 
     /// Decides whether Patroni restarts, reloads or does neither. A restart is often needless: Patroni reads its
     /// certificates for each connection, discovers the members by itself, and picks up a login on a reload.
-    fn avoid_patroni_restart(
+    fn choose_restart_or_reload(
         &self,
         update: &mut ClientUpdate,
         staying: &[usize],

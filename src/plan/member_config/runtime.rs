@@ -70,6 +70,7 @@ pub fn choose_software(
     reference_member: &CurrentMember<'_>,
 ) -> Option<Software> {
     let (runtime, system) = (runtime(host, diff), &host.facts.basic_facts.system);
+    // If the members are still to be upgraded, `rolling::spec_for_new_members` has taken the version out of the spec.
     let wanted = host.spec.version.unwrap_or(reference_member.version);
     let software = if !system.can_run(runtime) {
         return findings.block(ConfigBlocker::NoContainerEngine { host: host.name.to_owned(), runtime });

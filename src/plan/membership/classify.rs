@@ -124,7 +124,7 @@ pub fn awaited_voter<'a>(inputs: &Inputs<'a>) -> Option<&'a ObservedMember> {
     if (VoterCount { voters: cluster.voters().count(), healthy: started().count() }).has_quorum() {
         return None;
     }
-    // A stopped member's log may not show that the join was finished. But it can't have been, if the host has no data.
+    // A stopped member's log may not show that the join was finished. But a host with no data must join anyway.
     let has_no_data = inputs.host_of(awaited).is_some_and(|host| !host.facts.holds_used_data());
     let will_run = |observed: &ObservedMember| {
         let can_start = |host| has_intact_data(inputs, host, observed) && !is_to_be_given_up(inputs, host);
@@ -140,7 +140,7 @@ fn is_to_be_given_up(inputs: &Inputs<'_>, host: ReachableHost<'_>) -> bool {
 
 /// Whether the member's etcd is running. An etcd that was started without quorum answers nobody, so a running
 /// process with intact data counts too.
-fn is_running(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
+pub fn is_running(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
     let runs = |host: ReachableHost<'_>| host.facts.runs_etcd() && has_intact_data(inputs, host, observed);
     observed.status().is_some() || inputs.host_of(observed).is_some_and(runs)
 }

@@ -32,9 +32,10 @@ fn place_of_output(page: &str, number: usize) -> Range<usize> {
     blocks(page).into_iter().filter(|(language, _)| *language == "text").nth(number - 1).unwrap().1
 }
 
-/// Returns the distinct lines, without what differs from run to run: sizes, times, IDs, and which host did what.
+/// Returns the distinct lines, without what differs from run to run: sizes, times, IDs, which host did what, and
+/// whether a dial to a host that is off timed out or found no route.
 fn shapes(output: &str) -> BTreeSet<String> {
-    let changing = Regex::new(r"\b[0-9a-f]{8,}\b|\d[\d.,]*( ?(ms|s|[kKMG]i?B|bytes)\b)?").unwrap();
+    let changing = Regex::new(r"port 22: .*|\b[0-9a-f]{8,}\b|\d[\d.,]*( ?(ms|s|[kKMG]i?B|bytes)\b)?").unwrap();
     let shape = |line| changing.replace_all(line, "#").split_whitespace().collect::<Vec<_>>().join(" ");
     output.lines().map(shape).collect()
 }

@@ -36,7 +36,7 @@ pub async fn add(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
     };
     target.progress.member.id.set(Some(member.id));
     target.progress.member.initial_cluster.replace(initial_cluster(&members, member.id, &target.config.name));
-    run.gate.live.add_member(member.id, route, !member.is_pending());
+    run.gate.live.add_route(member.id, route, !member.is_pending());
     Ok(changed)
 }
 

@@ -27,7 +27,7 @@ pub async fn introduce(run: &Run<'_>, target: &Target<'_>) -> Result<(), PollErr
         run.gate.live.start_over(answer.status.cluster);
     }
     let id = progress.member.id.get().unwrap_or(answer.status.member);
-    run.gate.live.add_member(id, route, true);
+    run.gate.live.add_route(id, route, true);
     progress.member.id.set(Some(id));
     progress.member.initial_cluster.replace(initial_cluster(&answer.members, id, &target.config.name));
     progress.member.has_answered.set(true);

@@ -25,8 +25,8 @@ pub async fn remove(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {
         let Some(member) = view.members.iter().find(|member| member.is_at(&target.config.peer.url)) else {
             return Ok(());
         };
-        let is_unasked = !member.is_pending() && !view.answers.contains_key(&member.id);
-        if is_unasked && run.gate.live.count_as_voter(member.id) {
+        let has_no_answer = !member.is_pending() && !view.answers.contains_key(&member.id);
+        if has_no_answer && run.gate.live.count_as_voter(member.id) {
             return Err(PollError::not_yet("the member's health is not known"));
         }
         (changed, removed) = (true, Some(member.id));

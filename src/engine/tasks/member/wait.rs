@@ -95,7 +95,7 @@ pub async fn caught_up(run: &Run<'_>, target: &Target<'_>, timeout: Option<Durat
 
 pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duration>) -> Result<()> {
     if matches!(target.operation, Operation::Start(start) if start.awaits_join) {
-        return Ok(());
+        return watched(target, running_without_quorum(target)).await;
     }
     let time_limit = StallTimeout::for_health(run, target, timeout);
     let waiting = time_limit.poll(async || {
@@ -124,6 +124,15 @@ pub async fn healthy(run: &Run<'_>, target: &Target<'_>, timeout: Option<Duratio
     });
     watched(target, waiting).await.inspect_err(|_| target.progress.service.has_failed.set(true))?;
     run.gate.live.count_as_voter(target.member_id()?);
+    Ok(())
+}
+
+/// Waits for a member that can't become healthy yet to open its peer port, and then long enough to see it exit.
+async fn running_without_quorum(target: &Target<'_>) -> Result<()> {
+    let url = &target.config.peer.url;
+    let dial = async || target.host.network.dial(&url.address, url.port).await.map(drop).map_err(PollError::not_yet);
+    poll(CHANGE_TIMEOUT, dial).await?;
+    tokio::time::sleep(Duration::from_secs(2)).await;
     Ok(())
 }
 

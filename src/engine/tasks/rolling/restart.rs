@@ -26,7 +26,7 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
     }
     if roll.moves || !roll.settings.is_empty() {
         let unit = Unit { name: config.unit.clone(), user: config.user.clone(), ..Unit::default() };
-        host.let_in(&unit, &config.conf_dir, &config.paths_read()).await?;
+        host.grant_access(&unit, &config.conf_dir, &config.paths_read()).await?;
     }
 
     let (backups, version) = (&run.backup_folder(), &config.version.to_string());
@@ -44,7 +44,7 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
         switches.push(Switch::Unit(&config.unit));
     }
     switches.extend(stage::installing(target, version, staged.as_deref(), backups).filter(|_| roll.changes_software));
-    switches.extend(handed(&owned, config.user.as_deref().filter(|_| roll.moves)));
+    switches.extend(owner_changes(&owned, config.user.as_deref().filter(|_| roll.moves)));
 
     // The quorum check is skipped when all members move to a new CA together because the old one can issue nothing.
     // No member could then rejoin the others by itself.
@@ -57,8 +57,8 @@ pub async fn restart(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<
     mixed_tls_race::require_plain_grpc(run, target, &listeners, again).await.map(|()| true)
 }
 
-fn handed<'a>(paths: &'a [String], user: Option<&'a str>) -> impl Iterator<Item = Switch<'a>> {
-    user.into_iter().flat_map(|user| paths.iter().map(move |path| Switch::Hand { path, user }))
+fn owner_changes<'a>(paths: &'a [String], user: Option<&'a str>) -> impl Iterator<Item = Switch<'a>> {
+    user.into_iter().flat_map(|user| paths.iter().map(move |path| Switch::ChangeOwner { path, user }))
 }
 
 /// Stops `unit`, applies `switches` and starts etcd, all in one script. If the member `moves` to another runtime, the
@@ -99,13 +99,13 @@ pub async fn put_back(run: &Run<'_>, target: &Target<'_>, mark: &Rolling) -> Res
         let manager = basic_facts.system.package_manager.filter(|_| has_new_package);
         switches.extend(manager.map(|manager| Switch::OldPackage { manager, version }));
         switches.push(Switch::Restore { backups });
-        switches.extend(handed(&mark.owned, before.user.as_deref()));
+        switches.extend(owner_changes(&mark.owned, before.user.as_deref()));
         switch_and_restart(run, target, &after.unit, (switches, moves), reason_to_stop(target, true))
             .await
             .map_err(unrestored)?;
     }
     target.progress.files.are_rolled_back.set(true);
-    run.gate.live.add_member(target.member_id()?, run.inputs.connected.route(target.host_name(), None)?, true);
+    run.gate.live.add_route(target.member_id()?, run.inputs.connected.route(target.host_name(), None)?, true);
     if let Some(found) = target.facts.instance().filter(|_| target.progress.service.has_restarted.get()) {
         let again = async || {
             switch_and_restart(run, target, &before.unit, (Vec::new(), false), reason_to_stop(target, true)).await

@@ -72,7 +72,7 @@ pub async fn admin_route(run: &Run<'_>, target: &Target<'_>, url: Url) -> Result
 /// From now on, connects to the member with its planned URL and CAs.
 pub async fn connect_as_planned(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let route = admin_route(run, target, target.config.client.local_url.clone()).await?;
-    run.gate.live.add_member(target.member_id()?, route, true);
+    run.gate.live.add_route(target.member_id()?, route, true);
     Ok(())
 }
 

@@ -37,7 +37,7 @@ fn the_writes_that_only_a_broken_or_damaged_survivor_has_are_given_up() {
     lab.write("hosts", &listed);
 
     lab.punch_hole_in_log("h1", 50);
-    lab.scaleup(recover).exits(3).says("To give up those entries, add --replace h1");
+    lab.scaleup(recover).exits(3).says("To give them up, add --replace h1");
     lab.scaleup(&format!("{recover} --replace h1")).exits(0);
     lab.assert_has_numbered("h1 h2", 100);
 }

@@ -102,8 +102,7 @@ fn files_with(pattern: &str) -> Vec<String> {
 #[test]
 fn only_the_gate_stops_etcd_or_sends_it_a_change() {
     assert_eq!(files_with(r"\.service_with_stop\("), ["gate/stop.rs", "host/service/mod.rs"]);
-    let reading =
-        "Range|Status|MemberList|Hash|HashKV|Snapshot|Authenticate|AuthStatus|UserList|UserGet|RoleGet|RoleList|Alarm";
+    let reading = "Range|Status|MemberList|Hash|HashKV|Snapshot|Authenticate|AuthStatus|UserList|UserGet|RoleGet|RoleList|Alarm|LeaseTimeToLive|Watch";
     let call = Regex::new(r#""/etcdserverpb\.\w+/(\w+)""#).unwrap();
     let mut changing = 0;
     for (file, module, code) in sources(Path::new("")) {

@@ -54,6 +54,8 @@ impl Operator for SimulatedOperator {
     }
 
     fn warn(&self, warnings: &[Problem]) {
+        let is_not_retired = |warning: &Problem| warning.cause.starts_with("not cleaned up");
+        self.shared.lock().world.checks.is_told_to_run_again |= warnings.iter().any(is_not_retired);
         self.transcript.borrow_mut().extend(warnings.iter().map(|warning| format!("warning: {}", warning.cause)));
     }
 

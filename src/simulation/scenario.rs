@@ -98,6 +98,7 @@ impl Command {
             simulation.world.checks.has_changed_cluster = false;
             simulation.world.checks.has_unseen_fault = false;
             simulation.world.checks.is_reported_done = false;
+            simulation.world.checks.is_told_to_run_again = false;
             // An earlier run's scripts have ended with it.
             simulation.world.machines.iter_mut().for_each(|machine| machine.held_ports.clear());
         }

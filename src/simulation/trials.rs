@@ -103,7 +103,7 @@ impl<'a> Trials<'a> {
         if let Fault::PowerCut(host) = fault {
             world.power_on(host);
             world.wait(15);
-        } else if matches!(run.outcome, Some(Ok(_))) {
+        } else if matches!(run.outcome, Some(Ok(_))) && !world.checks.is_told_to_run_again {
             return self.check_success(&run);
         }
         self.check_rerun(world).map_err(|failure| format!("{failure}\nThe run before it:\n{}", run.transcript))

@@ -2,6 +2,7 @@
 //! must let a later run finish the rest.
 
 use super::model::run::run;
+use super::model::run::starts_for_a_join;
 use super::model::start_states::Sweep;
 use super::model::{Command, Listing, Model, Verdict, require};
 use crate::plan::Blocker;
@@ -37,7 +38,7 @@ pub fn run_with_limit(start: &Model, outside_limit: &[usize]) -> Verdict<bool> {
             outside_limit.iter().all(|at| model.machines[*at] == start.machines[*at]),
             "a host outside --limit stays as it is",
         )?;
-        require(model.has_quorum(), "every part of a run ends with quorum")?;
+        require(model.has_quorum() || starts_for_a_join(&plan), "every part of a run ends with quorum")?;
         if plan.predicted.is_none() {
             judge_end(start, &model, outside_limit, plan.voters_after)?;
             return Ok(true);

@@ -86,7 +86,7 @@ pub fn run(start: &Model) -> Verdict<Run> {
             joined.extend(matches!(operation, Operation::Join(_)).then(|| place_of(operation)));
             prefixes.push(Prefix { state: model.clone(), joined: joined.clone() });
         }
-        require(model.has_quorum(), "every part of a run ends with quorum")?;
+        require(model.has_quorum() || starts_for_a_join(&plan), "every part of a run ends with quorum")?;
         if plan.predicted.is_none() {
             judge_end(&model, &plan)?;
             return Ok(Run { converges: true, prefixes });
@@ -129,4 +129,9 @@ fn is_routine(model: &Model) -> bool {
     };
     let anchors = |one: &Machine| one.listing == Listing::Wanted && one.member_kind == MemberKind::Voter && one.is_up();
     model.command == Command::Plain && model.any(anchors) && !model.any(is_in_doubt) && model.has_quorum()
+}
+
+/// Whether the plan only starts a member, so that the next plan can finish the join that quorum waits for.
+pub fn starts_for_a_join(plan: &Plan) -> bool {
+    matches!(&plan.operations[..], [Operation::Start(start)] if start.awaits_join) && plan.predicted.is_some()
 }

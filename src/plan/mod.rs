@@ -59,7 +59,7 @@ pub use self::resume::resume;
 pub use self::rolling::{
     Defragmentation, Disarming, Downgrade, Renewal, ResumedRoll, Roll, SettingChange, Source, reclaimable,
 };
-pub use self::status_warnings::{diagnose, is_full};
+pub use self::status_warnings::{diagnose, is_full, split_off_hosts};
 pub use self::tls::ca_key::{KeyCopy, key_warning};
 pub use self::tls::key_deletion::{KeptKey, KeyDeletion};
 pub use self::tls::policy::{Signing, signing_for};

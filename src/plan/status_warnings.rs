@@ -36,6 +36,11 @@ pub fn diagnose(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster
     // Expired certificates explain whatever else is wrong, so they come first.
     let expiring = |(host, _, facts): &Member<'_>| Some(expiry(facts, now)?.at(host));
     let mut warnings: Vec<Problem> = members.iter().filter_map(expiring).collect();
+    warnings.extend(split_off_hosts(observation, cluster).map(|host| {
+        Problem::new("this former member is SERVING a separate cluster, and clients may be writing to it")
+            .remedy(format!("To stop it and set its data aside, run `scaleup --replace {host}`."))
+            .at(host)
+    }));
     warnings
         .extend(different_data(cluster).into_iter().chain(different_member_lists(cluster)).chain(no_writes(cluster)));
     warnings.extend(failed_comparison(observation, cluster));
@@ -61,6 +66,20 @@ pub fn diagnose(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster
         warnings.extend(own.into_iter().flatten().map(|problem| problem.at(host)));
     }
     warnings
+}
+
+/// Returns the hosts that are not members, but serve a cluster that still lists one of the members. That happens when the
+/// hosts that a recovery or a restore gave up come back together.
+pub fn split_off_hosts<'a>(observation: &'a Observation, cluster: &'a Cluster) -> impl Iterator<Item = &'a String> {
+    let has_split_off = |name: &str, facts: &HostFacts| {
+        let is_ours = |listed: &crate::etcd::Member| {
+            listed.routable_peer_url().is_some_and(|url| cluster.members.iter().any(|own| own.member.is_at(&url)))
+        };
+        let lists_a_member = facts.answer().is_some_and(|answer| answer.members.iter().any(is_ours));
+        lists_a_member && facts.serves() && cluster.member_on(name).is_none()
+    };
+    let hosts = observation.hosts.iter();
+    hosts.filter(move |(name, facts)| facts.known().is_some_and(|facts| has_split_off(name, facts))).map(|(name, _)| name)
 }
 
 fn with_facts<'a>(observed: &'a ObservedMember, observation: &'a Observation) -> Option<Member<'a>> {

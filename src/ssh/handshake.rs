@@ -205,7 +205,10 @@ impl ConnectParams {
             ),
             error => unreachable("", &error),
         };
-        problem.remedy("Bring the host up, or correct its ansible_host and ansible_port.")
+        problem.remedy(
+            "Bring the host up, or correct its ansible_host and ansible_port. If it is permanently gone, list it under \
+             [old_etcd].",
+)
     }
 }
 

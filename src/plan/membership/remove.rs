@@ -127,7 +127,8 @@ pub fn retire_leaving_member(
 ) -> Option<Operation> {
     let (instance, is_given_up) = (host.facts.instance()?, is_to_be_rebuilt(inputs, host));
     if !is_given_up && !is_same_cluster(inputs, host) {
-        let warning = Problem::new("left alone: its etcd belongs to another cluster").remedy(format!(
+        let state = if host.facts.serves() { "is SERVING a separate cluster" } else { "belongs to another cluster" };
+        let warning = Problem::new(format!("left alone: its etcd {state}")).remedy(format!(
             "If that cluster is no longer needed, add --replace {} to stop this etcd and set its data aside.",
             host.name
         ));

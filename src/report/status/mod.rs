@@ -15,7 +15,7 @@ use crate::etcd::comparison::Method;
 use crate::etcd::{Alarm, ClusterId, MemberId, Version};
 use crate::model::{Cluster, HostFacts, Observation, Observed, ObservedMember, Runtime};
 use crate::plan::quorum::VoterCount;
-use crate::plan::{ClientStatus, Holds, client_statuses, diagnose, is_full};
+use crate::plan::{ClientStatus, Holds, client_statuses, diagnose, is_full, split_off_hosts};
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, DataCheck};
 use crate::wording::{bytes, count, joined};
@@ -95,6 +95,7 @@ impl Status {
                 && alarms.as_ref().is_some_and(Vec::is_empty)
                 && !cluster.has_different_data()
                 && !cluster.has_different_member_lists()
+                && split_off_hosts(observation, cluster).next().is_none()
                 && takes_writes
                 && !is_unverified
                 && !has_expired

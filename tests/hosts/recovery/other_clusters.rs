@@ -180,3 +180,21 @@ fn a_good_snapshot_is_replaced_only_by_a_later_one_of_the_same_history() {
     lab.scaleup("recover --yes --from-snapshot nightly.db").exits(0);
     lab.assert_has_numbered("h1", 10);
 }
+
+#[test]
+fn status_names_the_hosts_that_a_recovery_gave_up_once_they_serve_again() {
+    let lab = Lab::for_guards("h1 h2 h3", ETCD, "");
+    ["h2", "h3"].into_iter().for_each(|host| lab.cut_power(host));
+    lab.list_as_root("h1");
+    lab.add_group("old_etcd", "h2, h3");
+    lab.scaleup("recover --yes --assume-dead h2,h3").exits(0);
+    // If they could reach h1, it would tell them that they have been removed.
+    lab.on("h1", &format!("ip route add blackhole {}; ip route add blackhole {}", ip("h2"), ip("h3")));
+    lab.power_on("h2:rpm h3:rpm");
+    eventually("the old cluster takes writes", || lab.etcdctl("h2", "put split yes").succeeded());
+
+    lab.scaleup("status").exits(3).says("h2: this former member is SERVING").says("scaleup --replace h3");
+    lab.scaleup("--yes --replace h2,h3").exits(0);
+    assert!(!lab.runs_etcd("h2") && !lab.runs_etcd("h3"));
+    lab.scaleup("status").exits(0);
+}

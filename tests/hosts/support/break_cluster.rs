@@ -61,7 +61,7 @@ impl Lab {
              {}; kill $!",
             until_file("done")
         ));
-        let warning = format!("{host}: its disk is slow: more than 1% of its log's syncs");
+        let warning = format!("{host}: its disk is slow: more than 1% of its WAL syncs");
         let mut said = None;
         eventually("the disk is found slow", || said.insert(self.scaleup("status")).stderr.contains(&warning));
         self.write("done", "");

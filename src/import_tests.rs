@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 
 /// A module may import only those before it.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "problem",
     "wording",
     "address",
@@ -18,6 +18,7 @@ const LAYERS: [&str; 19] = [
     "spec",
     "plan",
     "formats",
+    "backup",
     "host",
     "observe",
     "gate",

@@ -24,6 +24,7 @@ macro_rules! deserialize_from_text {
 }
 
 mod address;
+mod backup;
 mod cli;
 mod commands;
 mod engine;

@@ -1,6 +1,7 @@
 //! Formats numbers, lists, dates and spelling suggestions for messages.
 
 use std::fmt::Display;
+use std::time::{Duration, UNIX_EPOCH};
 
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -57,4 +58,21 @@ pub fn choices(word: &str, known: &[&str]) -> String {
 /// Quotes a word for a POSIX shell. Returns `None` if it contains a NUL, which can't be passed to any program.
 pub fn shell_word(word: &str) -> Option<String> {
     shlex::try_quote(word).ok().map(Into::into)
+}
+
+/// Returns a time as `--at-time` takes it.
+pub fn moment(unix_milliseconds: i64) -> String {
+    // humantime panics on a year after 9999.
+    let since_1970 = Duration::from_millis(unix_milliseconds.clamp(0, 253_402_300_799_999) as u64);
+    humantime::format_rfc3339_millis(UNIX_EPOCH + since_1970).to_string()
+}
+
+/// Returns a length of time in its largest useful unit.
+pub fn age(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} d", seconds / 86_400),
+    }
 }

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 packages=(
   ca-certificates gcc libc6-dev shellcheck
   mmdebstrap debian-archive-keyring dpkg-dev rpm createrepo-c
-  systemd-container iproute2 nftables openssh-client openssl curl bsdutils procps strace
+  systemd-container iproute2 nftables openssh-client openssl curl bsdutils procps strace zip zstd
   ansible-core "$@"
 )
 rust_needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)

@@ -26,7 +26,17 @@ pub const RECOVER: &str = "\
 Examples:
   scaleup -i hosts recover --dry-run  # See which member would be kept
   scaleup -i hosts recover --assume-dead etcd-1,etcd-2
-  scaleup -i hosts recover --from-snapshot etcd.db";
+  scaleup -i hosts recover --from-snapshot etcd.db
+  scaleup -i hosts recover --from-backup --at-time '10m ago'
+  scaleup -i hosts recover --from-backup --at-revision 812 --prefix /app/";
+
+pub const BACKUP: &str = "\
+Examples:
+  scaleup -i hosts backup           # Save one snapshot
+  scaleup -i hosts backup --follow  # Then save every change
+  scaleup -i hosts backup list
+  scaleup -i hosts backup verify
+  scaleup -i hosts backup export etcd.db --at-time 2027-01-31T14:05:00Z";
 
 pub const RESTART: &str = "\
 Examples:

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod backup;
 mod examples;
 
 use std::ffi::OsString;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+pub use self::backup::{BackupCommand, PointInTime};
 use crate::report::Format;
 use crate::spec::OperationFilter;
 
@@ -164,18 +166,30 @@ pub enum Command {
         #[command(flatten)]
         sources: Sources,
     },
-    /// Recover a cluster that has lost quorum, or restore a snapshot
+    /// Recover a cluster that has lost quorum, or restore a snapshot or a backup
     #[command(after_help = examples::RECOVER)]
     Recover {
         /// Restore this snapshot, discarding all later writes. HOST:PATH names a file on an etcd host
         #[arg(long, value_name = "FILE")]
         from_snapshot: Option<PathBuf>,
+        /// Accept a copy of a member's member/snap/db, which has no hash
+        #[arg(long, requires = "from_snapshot")]
+        skip_hash_check: bool,
+        /// Restore from the store that etcd_backup_to names, discarding all later writes
+        #[arg(long, conflicts_with_all = ["from_snapshot", "truncate_log"])]
+        from_backup: bool,
+        /// Put back only the keys that start with this, into the running cluster; may be repeated
+        #[arg(long, value_name = "PREFIX", requires = "from_backup", conflicts_with = "assume_dead")]
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        prefix: Vec<String>,
         /// Confirm that an unreachable host is off, and will stay off; may be repeated
         #[arg(long, value_name = "HOST", value_delimiter = ',')]
         assume_dead: Vec<String>,
         /// Discard the entries that follow the damage in this host's write-ahead log
         #[arg(long, value_name = "HOST", conflicts_with = "from_snapshot")]
         truncate_log: Option<String>,
+        #[command(flatten)]
+        point: PointInTime,
         #[command(flatten)]
         changes: Changes,
         #[command(flatten)]
@@ -233,6 +247,17 @@ pub enum Command {
         /// Save the CA next to the snapshot, as FILE.ca.crt and FILE.ca.key
         #[arg(long)]
         with_ca: bool,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Save a verified snapshot to the store that etcd_backup_to names, and delete old ones
+    #[command(after_help = examples::BACKUP)]
+    Backup {
+        /// Then keep running, and save every change
+        #[arg(long)]
+        follow: bool,
+        #[command(subcommand)]
+        command: Option<BackupCommand>,
         #[command(flatten)]
         sources: Sources,
     },
@@ -317,6 +342,16 @@ fn forks(text: &str) -> Result<u16, String> {
     text.parse().ok().filter(|forks| *forks > 0).ok_or_else(|| format!("use a number from 1 to {}", u16::MAX))
 }
 
+impl Sources {
+    fn take_from(&mut self, later: &mut Self) {
+        self.inventory.append(&mut later.inventory);
+        self.extra_vars.append(&mut later.extra_vars);
+        self.vault_password_file.append(&mut later.vault_password_file);
+        self.ask_vault_pass |= later.ask_vault_pass;
+        self.limit = later.limit.take().or(self.limit.take());
+    }
+}
+
 pub fn parse() -> Cli {
     let mut cli = Cli::parse();
     if let Some(
@@ -327,6 +362,7 @@ pub fn parse() -> Cli {
         | Command::Gather { sources, .. }
         | Command::Recover { sources, .. }
         | Command::Snapshot { sources, .. }
+        | Command::Backup { sources, .. }
         | Command::Guard { sources, .. }
         | Command::ClientCert { sources, .. }
         | Command::Render { sources, .. }
@@ -336,11 +372,13 @@ pub fn parse() -> Cli {
         | Command::Manual { sources, .. },
     ) = &mut cli.command
     {
-        cli.sources.inventory.append(&mut sources.inventory);
-        cli.sources.extra_vars.append(&mut sources.extra_vars);
-        cli.sources.vault_password_file.append(&mut sources.vault_password_file);
-        cli.sources.ask_vault_pass |= sources.ask_vault_pass;
-        cli.sources.limit = sources.limit.take().or(cli.sources.limit);
+        cli.sources.take_from(sources);
+    }
+    if let Some(Command::Backup { command: Some(command), .. }) = &mut cli.command {
+        let (BackupCommand::List { sources }
+        | BackupCommand::Verify { sources, .. }
+        | BackupCommand::Export { sources, .. }) = command;
+        cli.sources.take_from(sources);
     }
     if let Some(Command::Recover { changes, .. }) = &mut cli.command {
         cli.changes.replace.append(&mut changes.replace);

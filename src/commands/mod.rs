@@ -3,6 +3,7 @@
 mod apply;
 mod ask_pass;
 mod atomic_file;
+mod backup;
 mod client_cert;
 mod gather;
 mod guard;
@@ -20,8 +21,9 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 
-use self::apply::remote_snapshot;
-use crate::cli::{Changes, Cli, Command, Sources};
+use self::apply::SnapshotToFetch;
+use self::apply::remote_snapshot::RemoteSnapshot;
+use crate::cli::{Changes, Cli, Command, PointInTime, Sources};
 use crate::engine::Interruption;
 use crate::inventory::Inventory;
 use crate::plan::Blocker;
@@ -120,9 +122,10 @@ pub async fn run(cli: Cli) -> ExitCode {
 }
 
 /// Refuses flags that clap accepts with any command, but that have no meaning with this one.
-fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Problem> {
+fn check_flags(Cli { sources, options, changes, command }: &Cli) -> Result<(), Problem> {
     let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).remedy(remedy));
     let recovers = matches!(command, Some(Command::Recover { .. }));
+    let restores_keys = matches!(command, Some(Command::Recover { prefix, .. }) if !prefix.is_empty());
     let is_maintenance =
         matches!(command, Some(Command::Restart { .. } | Command::Defrag { .. } | Command::RotateCerts { .. }));
     let narrows = !changes.only.is_empty() || changes.skip.iter().any(|kind| *kind != OperationFilter::Clients);
@@ -132,6 +135,11 @@ fn check_flags(Cli { options, changes, command, .. }: &Cli) -> Result<(), Proble
     } else if recovers && (narrows || changes.bootstrap || changes.wait.is_some()) {
         let remedy = "Leave out --bootstrap, --wait and --only. With `recover`, --skip accepts only `clients`.";
         refuse("`recover` can't run only some of its operations, and never creates an empty cluster", remedy)
+    } else if matches!(command, Some(Command::Recover { from_backup: false, point, .. }) if *point != PointInTime::default())
+    {
+        refuse("--at-time and --at-revision choose a point in the backup store", "Add --from-backup.")
+    } else if restores_keys && (*changes != Changes::default() || options.facts.is_some() || sources.limit.is_some()) {
+        refuse("--prefix changes only keys, so options for hosts and members can't be used with it", "Leave them out.")
     } else if changes.ca_bundle.is_some() && !changes.new_ca {
         refuse("--ca-bundle works only with --new-ca", "Add --new-ca.")
     } else if options.exit_code && !options.dry_run {
@@ -156,14 +164,34 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
     };
     match command {
         None => apply::run(sources, options, changes, (RunOptions::default(), None), report, interruption).await,
-        Some(Command::Recover { from_snapshot, assume_dead, truncate_log, .. }) => {
-            let remote = from_snapshot.as_deref().and_then(remote_snapshot::RemoteSnapshot::parse);
-            let file = from_snapshot.as_deref().filter(|_| remote.is_none()).map(SnapshotFile::open).transpose();
-            let goal = file.map_err(Stop::mistaken)?.map(Box::new).map_or(Goal::Recover, Goal::Restore);
+        Some(Command::Recover { prefix, point, .. }) if !prefix.is_empty() => {
+            backup::restore_keys::run(sources, options, (backup::point_of(point), prefix), report).await
+        }
+        Some(Command::Recover {
+            from_snapshot,
+            skip_hash_check,
+            from_backup,
+            point,
+            assume_dead,
+            truncate_log,
+            ..
+        }) => {
+            let on_host = from_snapshot.as_deref().and_then(RemoteSnapshot::parse);
+            let local = from_snapshot.as_deref().filter(|_| on_host.is_none());
+            let opened = local.map(|path| SnapshotFile::open_any(path, *skip_hash_check)).transpose();
+            let (file, _copy) = opened.map_err(Stop::mistaken)?.unzip();
+            let to_fetch = match on_host {
+                Some(snapshot) => Some(SnapshotToFetch::OnHost { snapshot, skips_hash_check: *skip_hash_check }),
+                None => from_backup.then(|| SnapshotToFetch::InBackup(backup::point_of(point))),
+            };
+            let goal = file.map(Box::new).map_or(Goal::Recover, Goal::Restore);
             let assume_dead = assume_dead.iter().cloned().collect();
             let run_options =
                 RunOptions { goal, assume_dead, truncate_log: truncate_log.clone(), ..RunOptions::default() };
-            apply::run(sources, options, changes, (run_options, remote), report, interruption).await
+            apply::run(sources, options, changes, (run_options, to_fetch), report, interruption).await
+        }
+        Some(Command::Backup { command, follow, .. }) => {
+            Box::pin(backup::run(sources, options, (command.as_ref(), *follow), report, interruption)).await
         }
         Some(Command::Snapshot { file, with_ca, from, .. }) => {
             snapshot::run(

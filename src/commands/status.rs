@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use super::{Exit, Stop, load_spec};
+use crate::backup::{BackupStatus, Store, now_ms};
 use crate::cli::{Options, Sources};
 use crate::host::Connections;
 use crate::observe::{RaftWrites, observe_with_clients};
 use crate::plan::Blocker;
+use crate::problem::Problem;
 use crate::report::{Report, Status, has_lost_reader};
 use crate::spec::{ClusterSpec, DataCheck};
 
@@ -14,6 +16,9 @@ use crate::spec::{ClusterSpec, DataCheck};
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
 /// Hashing delays a member's writes, so `--watch` doesn't compare the data for every frame.
 const COMPARISON_INTERVAL: Duration = Duration::from_secs(60);
+/// How often `--watch` reads the backup store, and how long any read of it may take.
+const BACKUP_INTERVAL: Duration = Duration::from_secs(30);
+const BACKUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// This many frames last about three weeks at the default interval.
 const MOST_FRAMES: usize = 1_000_000;
 
@@ -30,7 +35,10 @@ pub(super) async fn run(
         super::ask_pass::connections(options, report).await?.queueing(spec.client_only_hosts(), options.forks);
     let data_check = if verifies { DataCheck::Always } else { DataCheck::IfQuick };
     spec.observe_options.data_check = data_check;
-    let mut status = report.looking(spec.accesses().len(), read_status(&spec, &connections, report)).await;
+    let reading = async { tokio::join!(read_status(&spec, &connections, report), read_backup(&spec)) };
+    let (status, mut backup) = report.looking(spec.accesses().len(), reading).await;
+    let mut status = status.map(|status| status.with_backup(backup.clone()));
+    let mut last_backup_read = Instant::now();
     let mut last_compared = Instant::now();
     let Some(interval) = watch else {
         report.status(status.as_ref().ok());
@@ -52,7 +60,10 @@ pub(super) async fn run(
             last_compared = Instant::now();
         }
         spec.observe_options.data_check = if compares { data_check } else { DataCheck::OnSuspicion };
-        status = read_status(&spec, &connections, report).await;
+        if last_backup_read.elapsed() >= BACKUP_INTERVAL {
+            (backup, last_backup_read) = (read_backup(&spec).await, Instant::now());
+        }
+        status = read_status(&spec, &connections, report).await.map(|status| status.with_backup(backup.clone()));
     }
     Ok(Exit::Done)
 }
@@ -64,4 +75,14 @@ async fn read_status(spec: &ClusterSpec, connections: &Connections, report: &Rep
     let cluster = (observation.cluster.as_ref())
         .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_no_cluster(observation)) })?;
     Ok(Status::of(spec, observation, cluster, crate::pki::now()))
+}
+
+/// A store that is down must not keep `status` from reporting on the cluster.
+async fn read_backup(spec: &ClusterSpec) -> Option<BackupStatus> {
+    let backup = spec.backup.as_ref()?;
+    let reading = async { BackupStatus::read(&Store::open(backup)?, now_ms()).await };
+    let too_slow =
+        || Problem::new("the backup store did not answer in time").at(&backup.location).remedy("Check that it is up.");
+    let read = tokio::time::timeout(BACKUP_TIMEOUT, reading).await.unwrap_or_else(|_| Err(too_slow()));
+    Some(read.unwrap_or_else(|problem| BackupStatus::unreadable(backup.location.to_string(), problem)))
 }

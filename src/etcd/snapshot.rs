@@ -1,5 +1,9 @@
 //! A snapshot, as etcd streams it and etcdctl saves it: the database file, followed by its SHA-256.
 
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
 use aws_lc_rs::digest::{Context, SHA256};
 
 const HASH_BYTES: usize = 32;
@@ -21,6 +25,18 @@ pub enum Fault {
 
 pub fn starts_like_database(head: &[u8]) -> bool {
     head.get(HEAD_BYTES - MAGIC.len()..HEAD_BYTES) == Some(&MAGIC)
+}
+
+/// Makes a snapshot of a database file. Returns the hash in hex.
+pub fn append_hash(database: &File) -> io::Result<String> {
+    let (mut hash, mut chunk, mut bytes) = (Context::new(&SHA256), vec![0; 1 << 20], 0);
+    while let length @ 1.. = database.read_at(&mut chunk, bytes)? {
+        hash.update(&chunk[..length]);
+        bytes += length as u64;
+    }
+    let hash = hash.finish();
+    database.write_all_at(hash.as_ref(), bytes)?;
+    Ok(data_encoding::HEXLOWER.encode(hash.as_ref()))
 }
 
 /// Checks a snapshot as it streams by.

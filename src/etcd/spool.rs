@@ -5,6 +5,7 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use futures::{Stream, TryStreamExt};
@@ -64,6 +65,11 @@ impl Spool {
         ))
         .remedy("Set TMPDIR to a folder that has room for it.")
     }
+}
+
+/// Returns a path at which this process can open an unnamed file again, for as long as `file` is open.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Runs `work` on another thread. Reading gigabytes must not hold up the heartbeats that keep the hosts' locks.

@@ -31,6 +31,10 @@ pub enum Feature {
     DiscoveryKeepsPeerNames,
     /// `user add --no-password`. An older server ignores the request's flag.
     UsersWithoutPassword,
+    /// A watch can split a large response into several messages.
+    WatchFragments,
+    /// etcd gives a revision number for its users and roles.
+    AuthStatus,
     /// Before this, arm64 starts only with `ETCD_UNSUPPORTED_ARCH`.
     Arm64,
     /// A restore can raise the revision, and mark the history as compacted.
@@ -91,7 +95,8 @@ impl Version {
             Feature::Learners | Feature::AlarmsInStatus | Feature::TrustImpliesClientAuth | Feature::StrictFlags => {
                 (4, 0)
             }
-            Feature::DiscoveryKeepsPeerNames | Feature::UsersWithoutPassword => (4, 0),
+            Feature::DiscoveryKeepsPeerNames | Feature::UsersWithoutPassword | Feature::WatchFragments => (4, 0),
+            Feature::AuthStatus => (5, 0),
             Feature::Arm64 | Feature::RefusesV2FolderUpdates | Feature::IndexCoversAllData => (5, 0),
             Feature::NoV2Keys | Feature::Downgrade | Feature::StrictRevocationLists => (6, 0),
             Feature::MembersFromDatabase | Feature::ErrorsAsMessages => (6, 0),

@@ -1,10 +1,11 @@
-//! The calls that replace one key, with compare-and-swap.
+//! The calls that write keys, with compare-and-swap.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
 
 use crate::etcd::rpc::channel::CHANGE_DEADLINE;
 use crate::etcd::rpc::keys::{ALL_BUT_SLASHES, StoredValue};
+use crate::etcd::rpc::proto;
 use crate::etcd::{Client, Route};
 use crate::problem::{Problem, Result};
 
@@ -17,8 +18,8 @@ struct Compare {
     target: i32,
     #[prost(bytes, tag = "3")]
     key: Vec<u8>,
-    #[prost(int64, tag = "6")]
-    revision: i64,
+    #[prost(int64, optional, tag = "6")]
+    revision: Option<i64>,
 }
 
 #[derive(Clone, Message)]
@@ -27,6 +28,8 @@ struct PutRequest {
     key: Vec<u8>,
     #[prost(bytes, tag = "2")]
     value: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    lease: i64,
 }
 
 #[derive(Clone, Message)]
@@ -37,10 +40,10 @@ struct Operation {
 
 #[derive(Clone, Message)]
 struct TxnRequest {
-    #[prost(message, optional, tag = "1")]
-    compare: Option<Compare>,
-    #[prost(message, optional, tag = "2")]
-    success: Option<Operation>,
+    #[prost(message, repeated, tag = "1")]
+    compare: Vec<Compare>,
+    #[prost(message, repeated, tag = "2")]
+    success: Vec<Operation>,
 }
 
 #[derive(Clone, Message)]
@@ -49,13 +52,44 @@ struct TxnResponse {
     succeeded: bool,
 }
 
+#[derive(Clone, Message)]
+struct GrantRequest {
+    #[prost(int64, tag = "1")]
+    ttl: i64,
+    #[prost(int64, tag = "2")]
+    id: i64,
+}
+
+pub struct KeyWrite {
+    pub key: Vec<u8>,
+    pub value: Vec<u8>,
+    pub lease: i64,
+    /// The revision of the key's last change when it was read, or zero if it was missing.
+    pub live_revision: i64,
+}
+
 impl Client {
     /// Replaces a key's value. Returns false, and writes nothing, if the key has changed since it was `read`.
     pub(super) async fn replace(&self, key: &str, read: &StoredValue, value: &str) -> Result<bool> {
-        let request = TxnRequest {
-            compare: Some(Compare { target: MOD_REVISION, key: key.into(), revision: read.revision }),
-            success: Some(Operation { put: Some(PutRequest { key: key.into(), value: value.into() }) }),
+        let key = KeyWrite { key: key.into(), value: value.into(), lease: 0, live_revision: read.revision };
+        self.put_unless_changed(vec![key]).await
+    }
+
+    pub(super) async fn grant_lease(&self, id: i64, ttl: i64) -> Result<()> {
+        match self.call("/etcdserverpb.Lease/LeaseGrant", GrantRequest { ttl, id }, CHANGE_DEADLINE).await {
+            Err(error) if error.says(&["lease already exists"]) => Ok(()),
+            reply => Ok(reply.map(|_: proto::Empty| ())?),
+        }
+    }
+
+    /// Writes all of the keys and returns true, or none of them if any has changed.
+    pub(super) async fn put_unless_changed(&self, keys: Vec<KeyWrite>) -> Result<bool> {
+        let parts = |KeyWrite { key, value, lease, live_revision }| {
+            let compare = Compare { target: MOD_REVISION, key: key.clone(), revision: Some(live_revision) };
+            (compare, Operation { put: Some(PutRequest { key, value, lease }) })
         };
+        let (compare, success) = keys.into_iter().map(parts).unzip();
+        let request = TxnRequest { compare, success };
         let reply: TxnResponse = self.call("/etcdserverpb.KV/Txn", request, CHANGE_DEADLINE).await?;
         Ok(reply.succeeded)
     }

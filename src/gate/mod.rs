@@ -4,6 +4,7 @@
 //! records whether anything has changed, which decides a failed run's exit status.
 
 mod key_calls;
+mod key_writer;
 mod live_cluster;
 mod poll;
 mod request;
@@ -13,6 +14,8 @@ mod user_calls;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
+pub use self::key_calls::KeyWrite;
+pub use self::key_writer::KeyWriter;
 pub use self::live_cluster::{LiveCluster, View};
 pub use self::poll::{CHANGE_TIMEOUT, PollError, poll};
 pub use self::request::Request;

@@ -71,7 +71,7 @@ impl Connections {
             let started = std::time::Instant::now();
             let login = self.connector.log_in(name, access, prompt).await;
             let error = login.as_ref().err().map(|problem| problem.cause.as_str());
- tracing::debug!(host = %name, ok = login.is_ok(), error, took = ?started.elapsed(), "SSH login");
+            tracing::debug!(host = %name, ok = login.is_ok(), error, took = ?started.elapsed(), "SSH login");
             let Login { shell, network, address } = login.map_err(|problem| problem.at(name))?;
             Ok(Rc::new(Host {
                 name: name.to_owned(),

@@ -79,7 +79,9 @@ pub fn split_off_hosts<'a>(observation: &'a Observation, cluster: &'a Cluster) -
         lists_a_member && facts.serves() && cluster.member_on(name).is_none()
     };
     let hosts = observation.hosts.iter();
-    hosts.filter(move |(name, facts)| facts.known().is_some_and(|facts| has_split_off(name, facts))).map(|(name, _)| name)
+    hosts
+        .filter(move |(name, facts)| facts.known().is_some_and(|facts| has_split_off(name, facts)))
+        .map(|(name, _)| name)
 }
 
 fn with_facts<'a>(observed: &'a ObservedMember, observation: &'a Observation) -> Option<Member<'a>> {

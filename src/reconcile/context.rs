@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use super::outcome::{Ending, Failure};
 use super::upgrade::Upgrade;
+use crate::backup::Reason;
 use crate::engine::{Interruption, Listener, Playbooks, Preview};
 use crate::host::Connections;
 use crate::inventory::Inventory;
 use crate::model::{Cluster, HoldId};
+use crate::observe::ConnectedCluster;
 use crate::pki::Certificate;
 use crate::plan::Plan;
 use crate::problem::{Problem, Result};
+use crate::spec::ClusterSpec;
 use crate::ssh::Prompt;
 
 pub struct Context<'a, O> {
@@ -54,6 +57,9 @@ pub trait Operator: Listener + Prompt {
 
     /// Asks whether to carry out the plan that was shown last.
     async fn approve(&self) -> Result<(), Failure>;
+
+    /// Saves a backup, if the inventory names a store.
+    async fn back_up(&self, spec: &ClusterSpec, connected: &ConnectedCluster, reason: Reason) -> Result<()>;
 
     /// Stores the CAs that clients must trust from now on.
     fn save_ca_bundle(&self, bundle: &[Certificate]) -> Result<()>;

@@ -7,11 +7,13 @@ use super::context::{Context, Operator};
 use super::holds::release_lapsed_holds;
 use super::outcome::{Ending, Failure, FailureKind};
 use super::upgrade::Upgrade;
+use crate::backup::Reason;
 use crate::engine::{self, Inputs, Interruption, Preview, Run, WorkingClients};
 use crate::gate::SEE_STATUS;
 use crate::host::Lock;
 use crate::model::{Cluster, HostFacts, Observation};
 use crate::observe::{ConnectedCluster, RaftWrites, observe_for_plan};
+use crate::plan::OperationKind;
 use crate::plan::quorum::VoterCount;
 use crate::plan::{self, Plan, Planned};
 use crate::problem::Problem;
@@ -33,6 +35,7 @@ pub struct Session<'a, O> {
     /// When the run's first plan began to execute.
     started: Option<Instant>,
     warned_of: Vec<Problem>,
+    has_backed_up: bool,
     /// The clients that worked before the run changed anything.
     working_clients: WorkingClients,
 }
@@ -47,6 +50,7 @@ impl<'a, O: Operator> Session<'a, O> {
             executed: None,
             started: None,
             warned_of: Vec::new(),
+            has_backed_up: false,
             working_clients: WorkingClients::default(),
         }
     }
@@ -153,6 +157,7 @@ impl<'a, O: Operator> Session<'a, O> {
         if let Some(bundle) = &plan.client_bundle {
             operator.save_ca_bundle(bundle).map_err(Failure::bad_input)?;
         }
+        self.back_up_first(run).await?;
         interruption.defer();
         release_lapsed_holds(connections, connected).await.iter().for_each(|id| operator.hold_released(id));
         if !self.is_idle(plan) {
@@ -167,6 +172,36 @@ impl<'a, O: Operator> Session<'a, O> {
             operator.upgraded(&upgrade, run.first_snapshot());
         }
         Ok(())
+    }
+
+    /// Backs the cluster up before an upgrade or a restore, once in a run. A restore may be urgent, and sets the old data
+    /// aside on the hosts anyway. So it goes ahead even if the backup fails, or the cluster has no quorum to take one.
+    async fn back_up_first(&mut self, run: &Run<'_>) -> Result<(), Failure> {
+        let Inputs { spec, connected, plan, .. } = run.inputs;
+        let has_quorum = connected.observation.cluster.as_ref().is_ok_and(Cluster::has_quorum);
+        let reason = if plan.has(OperationKind::Restore) && has_quorum {
+            Reason::BeforeRestore
+        } else if Upgrade::in_plan(plan, spec, &connected.observation).is_some() && !plan.has(OperationKind::Settle) {
+            Reason::BeforeUpgrade
+        } else {
+            return Ok(());
+        };
+        if std::mem::replace(&mut self.has_backed_up, true) {
+            return Ok(());
+        }
+        match Box::pin(self.context.operator.back_up(spec, connected, reason)).await {
+            Err(problem) if reason == Reason::BeforeUpgrade => {
+                Err(Failure::untouched(vec![problem.context("the backup before the upgrade failed")]))
+            }
+            Err(problem) => {
+                let remedy = Some("The restore goes ahead, and sets the old data aside on the hosts.".into());
+                self.context
+                    .operator
+                    .warn(&[Problem { remedy, ..problem.context("the backup before the restore failed") }]);
+                Ok(())
+            }
+            Ok(()) => Ok(()),
+        }
     }
 
     /// Ends a run whose last plan has been executed.

@@ -1,5 +1,6 @@
 //! Everything that is printed: results to stdout, progress and problems to stderr, or JSON lines.
 
+mod backup;
 mod debug_log;
 mod guard;
 mod plan;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use console::style;
 use serde_json::{Value, json};
 
+pub use self::backup::{KeyChanges, ListedTimeline};
 pub use self::guard::GuardStep;
 use self::progress::Progress;
 pub use self::status::Status;

@@ -7,12 +7,15 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use super::calls::{CallKind, Shared};
+use crate::backup::Reason;
 use crate::engine::{Event, Listener, Preview};
 use crate::model::{Cluster, HoldId};
+use crate::observe::ConnectedCluster;
 use crate::pki::Certificate;
 use crate::plan::{OperationKind, Plan};
 use crate::problem::{Problem, Result};
 use crate::reconcile::{Ending, Failure, Operator, Upgrade};
+use crate::spec::ClusterSpec;
 use crate::ssh::Prompt;
 
 pub struct SimulatedOperator {
@@ -72,6 +75,10 @@ impl Operator for SimulatedOperator {
 
     async fn approve(&self) -> Result<(), Failure> {
         if self.objects.get() { Err(Failure::untouched(Vec::new())) } else { Ok(()) }
+    }
+
+    async fn back_up(&self, _: &ClusterSpec, _: &ConnectedCluster, _: Reason) -> Result<()> {
+        Ok(())
     }
 
     fn save_ca_bundle(&self, _: &[Certificate]) -> Result<()> {

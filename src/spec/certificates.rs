@@ -32,6 +32,10 @@ impl SuppliedAuthority {
         Ok(Self { certificates: load(certificate, authorities)?, key })
     }
 
+    pub fn parse(certificates: &str, key: &str) -> Result<Self> {
+        Ok(Self { certificates: authorities(certificates.as_bytes())?, key: Some(PrivateKey::parse(key.as_bytes())?) })
+    }
+
     pub(super) fn read(reader: &mut Reader, scopes: &[HostScope]) -> Self {
         let certificates = reader
             .shared(scopes, var::CA_CERT_FILE, |value| load(&reader::local_path(value)?, authorities))

@@ -25,6 +25,11 @@ pub fn access_of(scope: &HostScope) -> Result<Access, Vec<Problem>> {
     reader.finish(access)
 }
 
+/// Returns the way to run a script on the operator's own machine.
+pub fn local_access() -> Access {
+    Access { destination: Destination { is_local: true, ..Destination::default() }, ..Access::default() }
+}
+
 pub(super) fn read(reader: &mut Reader, scope: &HostScope) -> Access {
     let connections = [("ssh", false), ("smart", false), ("paramiko", false), ("local", true)];
     let is_local = reader.get(scope, var::CONNECTION, |value| plugin(value, &connections)).unwrap_or(false);

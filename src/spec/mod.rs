@@ -1,6 +1,7 @@
 //! Turns an inventory's variables into a typed `ClusterSpec`, and reports all mistakes at once.
 
 mod archive;
+mod backup;
 mod bootstrap;
 mod certificates;
 mod client;
@@ -16,6 +17,7 @@ mod root_login;
 mod run_options;
 mod run_state;
 mod snapshot;
+mod snapshot_input;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -24,10 +26,11 @@ mod variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use self::backup::{BackupSpec, Keep, Location, Recipient};
 pub use self::bootstrap::{Bootstrap, Content, SiteFile};
 pub use self::certificates::{SuppliedAuthority, SuppliedCertificates};
 pub use self::client::{ClientSpec, ListedMember};
-pub use self::connection::{Access, access_of};
+pub use self::connection::{Access, access_of, local_access};
 pub use self::maintenance::{Maintenance, Purpose};
 pub use self::member::{MemberSpec, RuntimeSpec};
 pub use self::observe_options::{DataCheck, ObserveOptions};
@@ -71,6 +74,7 @@ pub struct ClusterSpec {
     pub authority: SuppliedAuthority,
     pub root: RootCredentials,
     pub auth: AuthSpec,
+    pub backup: Option<BackupSpec>,
     pub is_unmanaged: bool,
     pub warnings: Vec<Problem>,
 }
@@ -168,6 +172,7 @@ fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
     }
     spec.tls = reader.shared(&scopes, variables::TLS, reader::boolean);
     spec.authority = SuppliedAuthority::read(&mut reader, &scopes);
+    spec.backup = BackupSpec::read(&mut reader, &scopes);
     spec.root = RootCredentials::read(&mut reader, &scopes);
     spec.auth = AuthSpec::read(&mut reader, &scopes, &spec.root);
     for (host, user) in spec.clients.iter().filter_map(|(host, client)| Some((host, client.user.as_ref()?))) {

@@ -42,6 +42,11 @@ variables! {
     ROOT_PASSWORD = "etcd_root_password";
     ROOT_CERT_FILE = "etcd_root_cert_file";
     ROOT_KEY_FILE = "etcd_root_key_file";
+    BACKUP_TO = "etcd_backup_to";
+    BACKUP_RECIPIENTS = "etcd_backup_recipients";
+    BACKUP_IDENTITY_FILE = "etcd_backup_identity_file";
+    BACKUP_ENCRYPT = "etcd_backup_encrypt";
+    BACKUP_KEEP = "etcd_backup_keep";
     GUARD_IMAGE = "etcd_guard_image";
     GUARD_NAMESPACE = "etcd_guard_namespace";
     GUARD_NODE = "etcd_guard_node";

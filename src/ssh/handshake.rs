@@ -208,7 +208,7 @@ impl ConnectParams {
         problem.remedy(
             "Bring the host up, or correct its ansible_host and ansible_port. If it is permanently gone, list it under \
              [old_etcd].",
-)
+        )
     }
 }
 

@@ -5,6 +5,7 @@
 mod support;
 
 mod auth;
+mod backup;
 mod clients;
 mod create;
 mod every_playbook;

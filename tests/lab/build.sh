@@ -8,6 +8,7 @@
 #   share/kubernetes  the kubelet, kubeadm, kubectl and the control plane's programs
 #   share/patroni     a current Patroni, which runs on the libraries that the image has for Debian's
 #   share/openssh     a current OpenSSH
+#   share/backup      SeaweedFS as an S3 server, and the stock age
 #   share/uutils      uutils' coreutils, with the libraries that it needs
 set -euo pipefail
 
@@ -17,6 +18,8 @@ share=$cache/share
 conda_versions=(3.2.21 3.3.15)
 kubernetes_version=1.34.3
 openssh_version=10.5p1
+seaweedfs_version=4.18
+age_version=1.3.1
 patroni_version=4.1.6
 image_packages=(
   systemd systemd-sysv dbus openssh-server sudo iproute2 nftables adduser procps
@@ -115,6 +118,13 @@ fetch_openssh() {
   mv "$scratch/openssh-$openssh_version" "$share/openssh"
 }
 
+fetch_backup_tools() {
+  [ ! -d "$share/backup" ] || return 0
+  fetch_conda seaweedfs "$seaweedfs_version" "age=$age_version"
+  install -D -t "$scratch/backup" "$scratch/seaweedfs-$seaweedfs_version"/bin/{weed,age,age-keygen}
+  mv "$scratch/backup" "$share/"
+}
+
 fetch_old_etcd() {
   [ ! -d "$share/bin/$1" ] || return 0
   fetch_conda etcd "$1"
@@ -188,6 +198,7 @@ if [ "${1:-}" != --debian-only ]; then
   fetch_patroni
   fetch_openssh
   fetch_uutils
+  fetch_backup_tools
 fi
 [ -z "${SCALEUP_LAB_BINARIES:-}" ] || keep_binaries "$SCALEUP_LAB_BINARIES"
 for folder in "$share"/bin/*; do

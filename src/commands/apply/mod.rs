@@ -2,13 +2,14 @@
 
 pub mod remote_snapshot;
 mod rollback_hint;
-mod terminal;
+pub mod terminal;
 
 use std::path::Path;
 use std::time::Duration;
 
 use self::remote_snapshot::RemoteSnapshot;
 use super::{Exit, Stop, atomic_file, load_spec};
+use crate::backup::Point;
 use crate::cli::{Changes, Options, Sources};
 use crate::commands::apply::terminal::Terminal;
 use crate::engine::{Interruption, Playbooks};
@@ -20,11 +21,17 @@ use crate::spec::{Goal, Maintenance, ObserveOptions, OperationFilter, RunOptions
 const DEFAULT_BUNDLE_FILE: &str = "etcd-ca-bundle.crt";
 const DEFAULT_WAIT: Duration = Duration::from_secs(600);
 
+/// A snapshot to restore that can be had only once the inventory is read.
+pub enum SnapshotToFetch<'a> {
+    OnHost { snapshot: RemoteSnapshot<'a>, skips_hash_check: bool },
+    InBackup(Point),
+}
+
 pub(super) async fn run(
     sources: &Sources,
     options: &Options,
     changes: &Changes,
-    (run_options, remote_snapshot): (RunOptions, Option<RemoteSnapshot<'_>>),
+    (run_options, to_fetch): (RunOptions, Option<SnapshotToFetch<'_>>),
     report: &Report,
     interruption: &Interruption,
 ) -> Result<Exit, Stop> {
@@ -47,8 +54,14 @@ pub(super) async fn run(
         None => spec,
     };
     spec.observe_options = ObserveOptions::for_plan(spec.run_options.maintenance);
+    let mut copies = Vec::new();
+    if let Some(SnapshotToFetch::InBackup(point)) = to_fetch {
+        let (file, copy) = super::backup::restore::snapshot_at(&spec, point, report).await?;
+        spec.run_options.goal = Goal::Restore(Box::new(file));
+        copies.push(copy);
+    }
     if let Some(file) = &options.facts {
-        if remote_snapshot.is_some() {
+        if matches!(to_fetch, Some(SnapshotToFetch::OnHost { .. })) {
             let problem = Problem::new("with --facts no host is contacted, so no snapshot can be fetched from one");
             return Err(Stop::mistaken(problem.remedy("Name a file on this machine.")));
         }
@@ -65,15 +78,13 @@ pub(super) async fn run(
 
     let connections =
         &super::ask_pass::connections(options, report).await?.queueing(spec.client_only_hosts(), options.forks);
-    let _copy = match remote_snapshot {
-        Some(remote) => {
-            let (file, copy) = remote.fetch(&spec, connections, report).await.map_err(Stop::mistaken)?;
-            spec.run_options.goal = Goal::Restore(Box::new(file));
-            Some(copy)
-        }
-        None => None,
-    };
-    let operator = &Terminal { sources, options, report, bundle_file };
+    if let Some(SnapshotToFetch::OnHost { snapshot, skips_hash_check }) = to_fetch {
+        let (file, copy) =
+            snapshot.fetch(&spec, connections, skips_hash_check, report).await.map_err(Stop::mistaken)?;
+        spec.run_options.goal = Goal::Restore(Box::new(file));
+        copies.push(copy);
+    }
+    let operator = &Terminal { sources, options, connections, report, bundle_file };
     let policy = Policy {
         is_dry_run: options.dry_run,
         is_approved: options.yes,

@@ -1,9 +1,9 @@
 //! `--from-snapshot HOST:PATH`: a snapshot on one of the etcd hosts, which is where a run keeps those that it takes.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use crate::etcd::spool;
 use crate::host::Connections;
 use crate::problem::{Problem, Result};
 use crate::report::Report;
@@ -28,6 +28,7 @@ impl<'a> RemoteSnapshot<'a> {
         &self,
         spec: &ClusterSpec,
         connections: &Connections,
+        skips_hash_check: bool,
         report: &Report,
     ) -> Result<(SnapshotFile, File)> {
         let name = format!("{}:{}", self.host, self.path);
@@ -38,8 +39,8 @@ impl<'a> RemoteSnapshot<'a> {
         };
         let host = connections.connect(self.host, &spec.host(self.host).ok_or_else(unlisted)?.access, report).await?;
         let copy = host.spool(self.path).await.map_err(|problem| problem.remedy("Check the path."))?;
-        let opened = SnapshotFile::open(Path::new(&format!("/proc/self/fd/{}", copy.as_raw_fd())));
-        let file = opened.map_err(|problem| Problem { place: Some(name.clone()), ..problem })?;
-        Ok((SnapshotFile { name, ..file }, copy))
+        let opened = SnapshotFile::open_any(&spool::path_of(&copy), skips_hash_check);
+        let (file, plain_copy) = opened.map_err(|problem| Problem { place: Some(name.clone()), ..problem })?;
+        Ok((SnapshotFile { name, ..file }, plain_copy.unwrap_or(copy)))
     }
 }

@@ -6,23 +6,40 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use super::rollback_hint::undo;
+use crate::backup::{Reason, Store};
 use crate::cli::{Options, Sources};
+use crate::commands::backup::save::Saver;
 use crate::commands::guard::OwnerLock;
 use crate::commands::{Exit, atomic_file, dry_exit};
 use crate::engine::{Event, Listener, Preview};
+use crate::host::Connections;
 use crate::model::{Cluster, HoldId};
+use crate::observe::ConnectedCluster;
 use crate::pki::{Certificate, to_pem};
 use crate::plan::Plan;
 use crate::problem::{Problem, Result};
 use crate::reconcile::{Ending, Failure, Operator, Upgrade};
 use crate::report::Report;
+use crate::spec::ClusterSpec;
 use crate::ssh::Prompt;
 
 pub struct Terminal<'a> {
     pub sources: &'a Sources,
     pub options: &'a Options,
+    pub connections: &'a Connections,
     pub report: &'a Report,
     pub bundle_file: &'a Path,
+}
+
+pub async fn approve(report: &Report) -> Result<(), Failure> {
+    match report.confirm("Go ahead?".into()).await {
+        Some(true) => Ok(()),
+        Some(false) => Err(Failure::untouched(Vec::new())),
+        None => {
+            let problem = Problem::new("changes are pending, and there is no terminal to ask for confirmation on");
+            Err(Failure::bad_input(problem.remedy("Add --yes to go ahead, or --dry-run to only see the plan.")))
+        }
+    }
 }
 
 impl Terminal<'_> {
@@ -53,14 +70,16 @@ impl Operator for Terminal<'_> {
     }
 
     async fn approve(&self) -> Result<(), Failure> {
-        match self.report.confirm("Go ahead?".into()).await {
-            Some(true) => Ok(()),
-            Some(false) => Err(Failure::untouched(Vec::new())),
-            None => {
-                let problem = Problem::new("changes are pending, and there is no terminal to ask for confirmation on");
-                Err(Failure::bad_input(problem.remedy("Add --yes to go ahead, or --dry-run to only see the plan.")))
-            }
-        }
+        approve(self.report).await
+    }
+
+    async fn back_up(&self, spec: &ClusterSpec, connected: &ConnectedCluster, reason: Reason) -> Result<()> {
+        let Some(backup) = &spec.backup else { return Ok(()) };
+        let store = &Store::open_for_saving(backup)?;
+        Saver { spec, connections: self.connections, store, report: self.report }
+            .save(connected, reason, None)
+            .await
+            .map(drop)
     }
 
     fn save_ca_bundle(&self, bundle: &[Certificate]) -> Result<()> {

@@ -20,26 +20,10 @@ pub fn save(
     is_dry_run: bool,
     report: &Report,
 ) -> Result<()> {
-    let observation = &connected.observation;
-    let members = || cluster.members.iter().filter_map(|observed| observation.host(observed.host.as_deref()?));
-    let mut signings: Vec<_> = (Role::BOTH.iter())
-        .filter_map(|role| members().map(|member| member.certificates(*role)).find(|own| !own.chain.is_empty()))
-        .map(|own| signing_for(&observation.authorities, &own.trust, &own.chain))
-        .collect();
-    signings.dedup_by(|a, b| a.anchors == b.anchors);
-    let mut files: Vec<(PathBuf, Vec<u8>)> = Vec::new();
-    for (signing, [certificate, key]) in signings.iter().zip(SnapshotFile::authority_files(file)) {
-        let signer = signing.signer.as_ref().ok_or_else(|| Problem {
-            remedy: Some(
-                "Only the CA was not saved. Supply its key with etcd_ca_key_file, or leave out --with-ca.".into(),
-            ),
-            ..Blocker::missing_ca_key(signing).explain()
-        })?;
-        let authority = connected.keyring.authority(&signer.certificate)?;
-        let intermediates = authority.intermediates.iter().filter(|ca| !signing.anchors.contains(ca));
-        let certificates: Vec<_> = signing.anchors.iter().chain(intermediates).cloned().collect();
-        files.extend([(certificate, to_pem(&certificates).into_bytes()), (key, authority.key.expose_pem().to_vec())]);
-    }
+    let remedy = "Only the CA was not saved. Supply its key with etcd_ca_key_file, or leave out --with-ca.";
+    let contents = collect(connected, cluster).map_err(|problem| Problem { remedy: Some(remedy.into()), ..problem })?;
+    let files: Vec<(PathBuf, Vec<u8>)> =
+        SnapshotFile::authority_files(file).concat().into_iter().zip(contents.concat()).collect();
     if files.is_empty() {
         report.warnings(&[Problem::new("the cluster uses no TLS, so there is no CA to save")]);
         return Ok(());
@@ -50,4 +34,24 @@ pub fn save(
     }
     report.files(&files.into_iter().map(|(path, _)| path).collect::<Vec<_>>(), is_dry_run, None);
     Ok(())
+}
+
+/// Returns the certificates and the key of the clients' CA in PEM, and then those of the peers' CA if that differs.
+pub fn collect(connected: &ConnectedCluster, cluster: &Cluster) -> Result<Vec<[Vec<u8>; 2]>> {
+    let observation = &connected.observation;
+    let members = || cluster.members.iter().filter_map(|observed| observation.host(observed.host.as_deref()?));
+    let mut signings: Vec<_> = (Role::BOTH.iter())
+        .filter_map(|role| members().map(|member| member.certificates(*role)).find(|own| !own.chain.is_empty()))
+        .map(|own| signing_for(&observation.authorities, &own.trust, &own.chain))
+        .collect();
+    signings.dedup_by(|a, b| a.anchors == b.anchors);
+    let mut found = Vec::new();
+    for signing in &signings {
+        let signer = signing.signer.as_ref().ok_or_else(|| Blocker::missing_ca_key(signing).explain())?;
+        let authority = connected.keyring.authority(&signer.certificate)?;
+        let intermediates = authority.intermediates.iter().filter(|ca| !signing.anchors.contains(ca));
+        let certificates: Vec<_> = signing.anchors.iter().chain(intermediates).cloned().collect();
+        found.push([to_pem(&certificates).into_bytes(), authority.key.expose_pem().to_vec()]);
+    }
+    Ok(found)
 }

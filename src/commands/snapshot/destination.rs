@@ -1,5 +1,6 @@
 //! Decides where a new snapshot is saved. The file that is already there may be the last good backup.
 
+use crate::etcd::snapshot::starts_like_database;
 use std::path::{Path, PathBuf};
 
 use super::PRIVATE;
@@ -86,14 +87,23 @@ impl NewSnapshot {
         }
         Err(Problem::new("every numbered name next to this file is already in use").at(file.display()))
     }
+}
 
-    pub fn keep(&self, draft: AtomicFile<'_>, path: &Path) -> Result<()> {
-        let (waiting, beside) = (ClusterFile::waiting_path(path), ClusterFile::path(path));
-        let json = serde_json::to_vec_pretty(&self.cluster_file).map_err(Problem::new)?;
-        AtomicFile::with(&waiting, &json, PRIVATE)?.keep(true)?;
-        draft.keep_as(path, true)?;
-        std::fs::rename(&waiting, &beside).map_err(|error| unwritable(&beside, error))
-    }
+/// Refuses to put a snapshot, or its cluster file, in the place of a file of another kind.
+pub fn check_replaceable(file: &Path) -> Result<()> {
+    let checks = atomic_file::check_replaceable(file, starts_like_database, "a snapshot").and_then(|()| {
+        let is_ours = |head: &[u8]| String::from_utf8_lossy(head).contains("\"snapshot_sha256\"");
+        atomic_file::check_replaceable(&ClusterFile::path(file), is_ours, "from `scaleup snapshot`")
+    });
+    checks.map_err(|problem| problem.remedy("Choose another file."))
+}
+
+pub fn keep_with_cluster_file(draft: AtomicFile<'_>, path: &Path, cluster_file: &ClusterFile) -> Result<()> {
+    let (waiting, beside) = (ClusterFile::waiting_path(path), ClusterFile::path(path));
+    let json = serde_json::to_vec_pretty(cluster_file).map_err(Problem::new)?;
+    AtomicFile::with(&waiting, &json, PRIVATE)?.keep(true)?;
+    draft.keep_as(path, true)?;
+    std::fs::rename(&waiting, &beside).map_err(|error| unwritable(&beside, error))
 }
 
 /// Keeps the old snapshot under a numbered name, and returns that name. The files beside it are copied too, since a

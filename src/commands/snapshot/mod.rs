@@ -1,21 +1,21 @@
 //! `snapshot`: saves a verified copy of the data on the operator's machine.
 
-mod authorities;
+pub mod authorities;
 mod destination;
 mod source;
 
 use std::io::{IsTerminal, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use self::destination::{NewSnapshot, Succession, keep_earlier};
-use self::source::Source;
+use self::destination::{NewSnapshot, Succession};
+pub use self::destination::{check_replaceable, keep_earlier, keep_with_cluster_file};
+pub use self::source::Source;
 use super::atomic_file::AtomicFile;
-use super::{Exit, Stop, atomic_file, dry_exit, load_spec};
+use super::{Exit, Stop, dry_exit, load_spec};
 use crate::cli::{Options, Sources};
 use crate::etcd::integrity::Damage;
-use crate::etcd::snapshot::starts_like_database;
+use crate::etcd::spool;
 use crate::etcd::spool::Spool;
-use crate::etcd::{ClusterFile, spool};
 use crate::model::{Cluster, NoCluster};
 use crate::observe::{RaftWrites, observe};
 use crate::plan::Blocker;
@@ -24,7 +24,7 @@ use crate::report::{Format, Report, SavedSnapshot};
 use crate::spec::DataCheck;
 use crate::wording::choices;
 
-const PRIVATE: u32 = 0o600;
+pub const PRIVATE: u32 = 0o600;
 
 pub(super) struct Request<'a> {
     pub file: &'a Path,
@@ -103,11 +103,7 @@ impl Request<'_> {
     fn check(&self, options: &Options) -> Result<()> {
         let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).remedy(remedy));
         if !self.is_for_stdout() {
-            let checks = atomic_file::check_replaceable(self.file, starts_like_database, "a snapshot").and_then(|()| {
-                let is_ours = |head: &[u8]| String::from_utf8_lossy(head).contains("\"snapshot_sha256\"");
-                atomic_file::check_replaceable(&ClusterFile::path(self.file), is_ours, "from `scaleup snapshot`")
-            });
-            checks.map_err(|problem| problem.remedy("Choose another file."))
+            check_replaceable(self.file)
         } else if self.with_ca || options.output == Format::Json {
             refuse(
                 "standard output can hold only the snapshot itself",
@@ -131,7 +127,7 @@ async fn save(
     let mut draft =
         AtomicFile::new(file, PRIVATE).map_err(|problem| Stop::mistaken(problem.remedy("Choose another file.")))?;
     let saving = async {
-        let write = |chunk: &[u8]| {
+        let write = async |chunk: &[u8]| {
             draft.write(chunk).map_err(|problem| problem.remedy("Check the free space on this machine."))
         };
         let (bytes, sha256) = source.read(write, report).await?;
@@ -154,7 +150,7 @@ async fn save(
                 ));
             }
         }
-        new.keep(draft, &path)?;
+        keep_with_cluster_file(draft, &path, &new.cluster_file)?;
         (saved.path, saved.bytes) = (path.display().to_string(), Some(bytes));
         saved.revision = Some(new.contents.1.revision);
         Ok((path, displaced))
@@ -169,7 +165,7 @@ async fn save(
 async fn send_to_stdout(source: &Source<'_>, saved: &mut SavedSnapshot, report: &Report) -> Result<(), Stop> {
     let sending = async {
         let mut copy = Spool::new()?;
-        let (bytes, sha256) = source.read(|chunk| copy.write(chunk), report).await?;
+        let (bytes, sha256) = source.read(async |chunk: &[u8]| copy.write(chunk), report).await?;
         let mut file = copy.into_file();
         let new = examine(source, file.try_clone().map_err(Spool::problem)?, sha256, report).await?;
         if new.cluster_file.v2_keys.is_some_and(|keys| keys.count() > 0) {

@@ -64,6 +64,11 @@ impl<'a> Source<'a> {
         self.observed?.status()
     }
 
+    pub fn client(&self) -> Result<Client> {
+        let observed = self.observed.ok_or_else(|| Problem::new("this host is not a member").at(&self.name))?;
+        self.connected.route_to(self.cluster, observed).map(Client::new)
+    }
+
     pub fn is_current(&self) -> bool {
         self.observed.is_some_and(|observed| observed.is_healthy() && !observed.member.is_learner)
     }
@@ -86,12 +91,16 @@ impl<'a> Source<'a> {
     }
 
     /// Passes the snapshot to `write`, and checks its hash. Returns its size and that hash.
-    pub async fn read(&self, mut write: impl FnMut(&[u8]) -> Result<()>, report: &Report) -> Result<(u64, String)> {
+    pub async fn read(
+        &self,
+        mut write: impl AsyncFnMut(&[u8]) -> Result<()>,
+        report: &Report,
+    ) -> Result<(u64, String)> {
         let (mut verifier, bar) = (Verifier::default(), report.transfer(self.status().map(|status| status.db_bytes)));
-        let mut pass_on = |chunk: &[u8]| {
+        let mut pass_on = async |chunk: &[u8]| {
             verifier.feed(chunk);
             bar.inc(chunk.len() as u64);
-            write(chunk)
+            write(chunk).await
         };
         let serves_snapshots = |observed: &&ObservedMember| {
             self.connected.observation.is_admitted(observed)
@@ -100,11 +109,11 @@ impl<'a> Source<'a> {
                     .is_some_and(|status| !status.is_learner || status.version.has(Feature::LearnerSnapshots))
         };
         match self.observed.filter(serves_snapshots) {
-            Some(observed) => {
-                let client = Client::new(self.connected.route_to(self.cluster, observed)?);
+            Some(_) => {
+                let client = self.client()?;
                 let mut chunks = std::pin::pin!(client.snapshot().await?);
                 while let Some(chunk) = chunks.try_next().await? {
-                    pass_on(&chunk)?;
+                    pass_on(&chunk).await?;
                 }
             }
             None => self.copy_from_disk(&mut pass_on).await?,
@@ -114,7 +123,7 @@ impl<'a> Source<'a> {
     }
 
     /// Builds a snapshot from the member's database file. A snapshot is the database followed by its SHA-256 hash.
-    async fn copy_from_disk(&self, pass_on: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    async fn copy_from_disk(&self, pass_on: &mut impl AsyncFnMut(&[u8]) -> Result<()>) -> Result<()> {
         let (host, instance) = self.disk()?;
         let stored = host.read_storage(instance, Extent::LogAndDatabase).await?;
         let Some(database) = stored.as_ref().and_then(|stored| stored.database.as_ref()) else {
@@ -134,9 +143,9 @@ impl<'a> Source<'a> {
         for chunk in database.chunks() {
             let chunk = chunk.map_err(Spool::problem)?;
             hash.update(&chunk);
-            pass_on(&chunk)?;
+            pass_on(&chunk).await?;
         }
-        pass_on(hash.finish().as_ref())
+        pass_on(hash.finish().as_ref()).await
     }
 
     /// Collects what a restore needs and a snapshot doesn't hold. The flag is true if some v2 keys may be missing.

@@ -1,5 +1,6 @@
 //! Compares two databases record by record. They may be at different revisions, and compacted differently.
 
+use super::History;
 use std::cmp::Ordering;
 
 use super::{Change, Database, Fault, Summary};

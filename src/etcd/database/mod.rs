@@ -6,17 +6,22 @@
 mod comparison;
 mod history;
 mod pages;
+mod revision;
+mod rewrite;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod writer;
 
 use std::fs::File;
 
 pub use self::comparison::Difference;
-pub use self::history::Change;
+pub use self::history::{Change, CurrentValues, History};
 use self::pages::Pages;
 pub use self::pages::{HEAD_BYTES, used_bytes};
+pub use self::revision::{Event, ExtendedDatabase, Revision, RevisionFile};
+pub use self::rewrite::{Rewrite, ttl_to_grant};
 pub use self::summary::Summary;
 use self::tree::{Bucket, Cursor};
 
@@ -33,6 +38,10 @@ fn damaged<T>(cause: impl Into<String>) -> Result<T, Fault> {
     Err(Fault::Damaged(cause.into()))
 }
 
+fn io_fault(error: std::io::Error) -> Fault {
+    Fault::Io(error.to_string())
+}
+
 /// A clone reads the same open file.
 #[derive(Clone)]
 pub struct Database {
@@ -47,6 +56,11 @@ impl Database {
 
     pub fn chunks(&self) -> impl Iterator<Item = Result<Vec<u8>, Fault>> + use<> {
         self.pages.chunks()
+    }
+
+    /// Returns the size of the part of the file that holds data.
+    pub fn used_bytes(&self) -> u64 {
+        self.pages.used_bytes()
     }
 
     fn bucket(&self, name: &str) -> Result<Bucket, Fault> {

@@ -4,15 +4,16 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use super::{Fault, damaged};
+use super::{Fault, damaged, io_fault};
 
 pub const HEADER_BYTES: usize = 16;
 pub const BRANCH: u16 = 0x01;
 pub const LEAF: u16 = 0x02;
-const FREE_LIST: u16 = 0x10;
+pub const META: u16 = 0x04;
+pub const FREE_LIST: u16 = 0x10;
 
-const MAGIC: u32 = 0xED0C_DAED;
-const FORMAT_VERSION: u32 = 2;
+pub const MAGIC: u32 = 0xED0C_DAED;
+pub const FORMAT_VERSION: u32 = 2;
 /// bbolt uses the page size of the machine that made the file.
 const PAGE_SIZES: [u64; 5] = [4096, 8192, 16384, 32768, 65536];
 const CHUNK_BYTES: usize = 256 << 10;
@@ -71,7 +72,7 @@ impl Meta {
 }
 
 /// The checksum of a meta page.
-fn fnv_1a(bytes: &[u8]) -> u64 {
+pub fn fnv_1a(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3))
 }
 
@@ -122,11 +123,15 @@ impl Pages {
 
     /// Reads the part of the file that holds data, in chunks.
     pub fn chunks(&self) -> impl Iterator<Item = Result<Vec<u8>, Fault>> + use<> {
-        let (file, used) = (self.file.clone(), self.meta.page_count * self.meta.page_bytes);
+        let (file, used) = (self.file.clone(), self.used_bytes());
         (0..used).step_by(CHUNK_BYTES).map(move |at| {
             let mut chunk = vec![0; (used - at).min(CHUNK_BYTES as u64) as usize];
             file.read_exact_at(&mut chunk, at).map(|()| chunk).map_err(io_fault)
         })
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.meta.page_count * self.meta.page_bytes
     }
 
     pub fn root(&self) -> u64 {
@@ -176,8 +181,4 @@ impl Pages {
         }
         Ok(())
     }
-}
-
-fn io_fault(error: std::io::Error) -> Fault {
-    Fault::Io(error.to_string())
 }

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::history::{Change, parse_revision};
+use super::history::{Change, Current, parse_revision};
 use super::tree::{Bucket, Cursor, Entry};
 use super::{Database, Fault, damaged, history};
 use crate::etcd::wal::member_from_json;
@@ -11,7 +11,7 @@ use crate::etcd::{Member, MemberId, Version};
 /// Far more than any cluster has, even with the old ones that a restore on 3.4 leaves behind.
 const MOST_MEMBERS: usize = 1000;
 const MOST_ROOT_USERS: usize = 1000;
-const MOST_BUCKETS: usize = 100;
+pub const MOST_BUCKETS: usize = 100;
 /// Each member raises a lease's short TTL to 1.5 times its own election timeout, which is at most 50 s. So TTLs up to
 /// this many seconds may differ between members.
 const LONGEST_RAISED_TTL: i64 = 75;
@@ -53,11 +53,11 @@ struct User {
 }
 
 #[derive(Message)]
-struct Lease {
+pub struct Lease {
     #[prost(int64, tag = "1")]
-    id: i64,
+    pub id: i64,
     #[prost(int64, tag = "2")]
-    ttl: i64,
+    pub ttl: i64,
 }
 
 /// Returns `None` if the record is not a user's.
@@ -126,11 +126,22 @@ impl Summary {
 impl Database {
     /// Reads the consistent index from the `meta` bucket alone, so it works even if other buckets are damaged.
     pub fn consistent_index(&self) -> Option<u64> {
-        let (mut summary, meta) = (Summary::default(), self.bucket("meta").ok()?);
-        for entry in Cursor::new(&self.pages, meta, self.pages.none_reached()) {
-            summary.take_in(b"meta", entry.ok()?)?;
+        self.meta().ok().map(|meta| meta.consistent_index)
+    }
+
+    /// Returns the revision of the last compaction that was begun, or zero.
+    pub fn compacted(&self) -> Result<i64, Fault> {
+        self.meta().map(|meta| meta.compacted.max(meta.finished_compaction))
+    }
+
+    fn meta(&self) -> Result<Summary, Fault> {
+        let mut summary = Summary::default();
+        for entry in Cursor::new(&self.pages, self.bucket("meta")?, self.pages.none_reached()) {
+            if summary.take_in(b"meta", entry?).is_none() {
+                return damaged("a record in its bucket meta is garbled");
+            }
         }
-        Some(summary.consistent_index)
+        Ok(summary)
     }
 
     pub fn summary(&self) -> Result<Summary, Fault> {
@@ -155,13 +166,12 @@ impl Database {
         summary.compacted = summary.compacted.max(summary.finished_compaction);
         // A store that has never been written to is at revision 1.
         summary.revision = summary.compacted.max(1);
-        let (mut cursor, mut change_count) = (Cursor::new(&self.pages, self.bucket(history::BUCKET)?, reached), 0);
+        let mut cursor = Cursor::new(&self.pages, self.bucket(history::BUCKET)?, reached);
         for entry in cursor.by_ref() {
             summary.take_in_change(&Change::parse(entry?)?);
-            change_count += 1;
         }
         self.pages.check_free_list(&mut cursor.into_reached())?;
-        let current = self.current_changes(change_count)?;
-        Ok(Summary { key_count: current.count(), hash: self.hash(summary.compacted, &current)?, ..summary })
+        let current = Current::of(self, summary.revision)?;
+        Ok(Summary { key_count: current.count(), hash: current.hash(self, summary.compacted)?, ..summary })
     }
 }

@@ -3,9 +3,9 @@
 use super::pages::{BRANCH, HEADER_BYTES, LEAF, Pages, Reached, u16_at, u32_at, u64_at};
 use super::{Fault, damaged};
 
-const ELEMENT_BYTES: usize = 16;
+pub const ELEMENT_BYTES: usize = 16;
 /// Marks a leaf element whose value is a bucket.
-const BUCKET_FLAG: u32 = 1;
+pub const BUCKET_FLAG: u32 = 1;
 const BUCKET_HEADER_BYTES: usize = 16;
 /// Each branch has at least two children, so no real tree is this deep.
 const DEEPEST_TREE: usize = 40;

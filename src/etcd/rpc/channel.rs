@@ -7,7 +7,6 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::network::{Call, Grpc, Replies};
-use super::proto;
 use crate::etcd::{Route, Url};
 use crate::problem::{Problem, Result};
 use futures::TryStreamExt;
@@ -183,11 +182,10 @@ impl AuthedChannel {
         result
     }
 
-    pub async fn open_snapshot(&self) -> Result<Replies, CallError> {
-        debug!(url = %self.url, "etcd is asked for a snapshot");
-        timeout(READ_DEADLINE, self.start(proto::SNAPSHOT_CALL, Vec::new()))
-            .await
-            .map_err(|_| CallError::timed_out())?
+    /// Makes a call that has many replies.
+    pub async fn open_stream(&self, path: &'static str, request: Vec<u8>) -> Result<Replies, CallError> {
+        debug!(url = %self.url, call = %path, "etcd stream");
+        timeout(READ_DEADLINE, self.start(path, request)).await.map_err(|_| CallError::timed_out())?
     }
 }
 

@@ -52,7 +52,10 @@ impl Client {
     /// Makes a call, and if it is denied, repeats it with each credential in turn. That is safe because a denied call
     /// has changed nothing. It also covers a token that has expired, or was lost in a restart. Certificates are tried
     /// before the password, as they need no quorum.
-    async fn admitted<T>(&self, attempt: impl AsyncFn(&AuthedChannel) -> Result<T, CallError>) -> Result<T, CallError> {
+    pub(super) async fn admitted<T>(
+        &self,
+        attempt: impl AsyncFn(&AuthedChannel) -> Result<T, CallError>,
+    ) -> Result<T, CallError> {
         let is_denied = |result: &Result<T, CallError>| result.as_ref().is_err_and(CallError::is_denial);
         let current = self.current.borrow().clone();
         let mut result = attempt(&current).await;
@@ -160,7 +163,7 @@ impl Client {
     }
 
     /// Returns the hash of the history up to a revision, and the compaction revision that the hash starts from.
-    pub(in crate::etcd) async fn hash(&self, revision: i64) -> Result<(u32, i64), CallError> {
+    pub async fn hash(&self, revision: i64) -> Result<(u32, i64), CallError> {
         let reply: proto::HashKvResponse =
             self.call(proto::HASH_CALL, proto::HashKvRequest { revision }, SCAN_DEADLINE).await?;
         Ok((reply.hash, reply.compact_revision))
@@ -179,7 +182,7 @@ impl Client {
         };
         // A denial may arrive in place of the first chunk, so that chunk is read as part of the attempt.
         let open = async |channel: &AuthedChannel| {
-            let mut messages = channel.open_snapshot().await?;
+            let mut messages = channel.open_stream(proto::SNAPSHOT_CALL, Vec::new()).await?;
             Ok((next(&mut messages).await?, messages))
         };
         let (first, messages) = self.admitted(open).await?;

@@ -1,17 +1,21 @@
-//! Reads one key or its lease.
+//! Reads keys and their leases.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
 
-use super::channel::READ_DEADLINE;
+use super::channel::{CHANGE_DEADLINE, CallError, READ_DEADLINE};
 use super::proto;
-use crate::etcd::{Client, Route};
+use crate::etcd::{Client, Permission, Route};
 use crate::problem::{Problem, Result};
 
 pub const ALL_BUT_SLASHES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
+const KEYS_A_PAGE: i64 = 100;
+const MOST_PAGES: usize = 100_000;
 
 #[derive(Clone, Message)]
 pub struct StoredValue {
+    #[prost(bytes, tag = "1")]
+    pub key: Vec<u8>,
     /// The revision of the key's last change. In the v2 API it is the modified index.
     #[prost(int64, tag = "3")]
     pub revision: i64,
@@ -39,6 +43,18 @@ struct LeaseResponse {
 struct RangeResponse {
     #[prost(message, repeated, tag = "2")]
     values: Vec<StoredValue>,
+    #[prost(bool, tag = "3")]
+    has_more: bool,
+}
+
+#[derive(Clone, Message)]
+struct PageRequest {
+    #[prost(bytes, tag = "1")]
+    key: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    range_end: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    limit: i64,
 }
 
 impl Client {
@@ -51,6 +67,29 @@ impl Client {
         // A new leader gives each lease a little more than was granted.
         let age = lease.seconds_granted.saturating_sub(lease.seconds_left).try_into().unwrap_or(0);
         Ok((lease.seconds_left >= 0).then_some(age))
+    }
+
+    /// Returns the seconds that a lease was granted for, or `None` if it has ended.
+    pub async fn granted_ttl(&self, id: i64) -> Result<Option<i64>, CallError> {
+        match self.call("/etcdserverpb.Lease/LeaseTimeToLive", LeaseRequest { id }, READ_DEADLINE).await {
+            Err(error) if error.says(&["lease not found"]) => Ok(None),
+            reply => reply.map(|lease: LeaseResponse| Some(lease.seconds_granted).filter(|seconds| *seconds > 0)),
+        }
+    }
+
+    /// Passes each key that starts with `prefix` to `take`. The prefix must not be empty.
+    pub async fn read_prefix(&self, prefix: &str, mut take: impl FnMut(StoredValue)) -> Result<()> {
+        let Permission { mut key, range_end, .. } = Permission::for_prefix(prefix);
+        for _ in 0..MOST_PAGES {
+            let request = PageRequest { key: key.clone(), range_end: range_end.clone(), limit: KEYS_A_PAGE };
+            let page: RangeResponse = self.call(proto::RANGE_CALL, request, CHANGE_DEADLINE).await?;
+            key = [page.values.last().map_or(&key[..], |last| &last.key), &[0]].concat();
+            page.values.into_iter().for_each(&mut take);
+            if !page.has_more {
+                return Ok(());
+            }
+        }
+        Err(Problem::new(format!("there are too many keys under {prefix}")).remedy("Give a longer prefix."))
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<StoredValue>> {
@@ -69,6 +108,6 @@ impl Route {
             (status, _) => return Err(Problem::new(format!("etcd's v2 API answers with status {status}"))),
         };
         let stored = node["modifiedIndex"].as_i64().zip(node["value"].as_str());
-        Ok(stored.map(|(revision, value)| StoredValue { revision, value: value.into(), lease: 0 }))
+        Ok(stored.map(|(revision, value)| StoredValue { key: key.into(), revision, value: value.into(), lease: 0 }))
     }
 }

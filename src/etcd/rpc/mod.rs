@@ -10,3 +10,4 @@ mod over_ssh;
 pub mod proto;
 pub mod transport;
 pub mod users;
+mod watch;

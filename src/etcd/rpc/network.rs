@@ -35,7 +35,7 @@ pub type HttpResponse<'a> = LocalBoxFuture<'a, Result<(u16, Bytes), ConnectError
 pub type Replies = LocalBoxStream<'static, Result<Bytes, CallError>>;
 
 pub trait Grpc {
-    /// Makes a call, and returns its encoded replies. Every call but the one for a snapshot has exactly one.
+    /// Makes a call, and returns its encoded replies. Every call but a snapshot and a watch has exactly one.
     fn call<'a>(&'a self, call: Call<'a>) -> LocalBoxFuture<'a, Result<Replies, CallError>>;
 }
 

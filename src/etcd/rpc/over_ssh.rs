@@ -29,6 +29,8 @@ use crate::ssh::{Connection, Tunnel};
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 /// Metrics run to a few hundred kilobytes.
 const MAX_BODY_BYTES: usize = 8 << 20;
+/// A reply may hold many values. etcd advises against raising the limit on one value above 10 MiB.
+const MAX_REPLY_BYTES: usize = 256 << 20;
 
 impl Network for Connection {
     fn dial_within<'a>(&'a self, address: &'a Address, port: u16, deadline: Duration) -> Dialling<'a> {
@@ -84,7 +86,7 @@ impl Grpc for Channel {
                 token.set_sensitive(true);
                 request.metadata_mut().insert("token", token);
             }
-            let mut grpc = tonic::client::Grpc::new(self.clone());
+            let mut grpc = tonic::client::Grpc::new(self.clone()).max_decoding_message_size(MAX_REPLY_BYTES);
             grpc.ready().await.map_err(|error| CallError::Unknown(Problem::root_cause(&error).cause))?;
             let response = grpc.server_streaming(request, PathAndQuery::from_static(call.path), AsBytes).await?;
             Ok(response.into_inner().map_err(CallError::from).boxed_local())

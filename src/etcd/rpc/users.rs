@@ -5,7 +5,7 @@ use prost::Message;
 use super::channel::{CHANGE_DEADLINE, CallError};
 use super::credentials::request_token;
 use super::proto;
-use crate::etcd::Client;
+use crate::etcd::{Client, Feature, Version};
 
 /// Whoever has this role may do anything.
 pub const ROOT_ROLE: &str = "root";
@@ -74,7 +74,36 @@ pub fn named(name: &str, argument: &str) -> NameRequest {
     NameRequest { name: name.to_owned(), argument: argument.to_owned(), options: None }
 }
 
+#[derive(Clone, Message)]
+struct AuthStatusResponse {
+    #[prost(bool, tag = "2")]
+    is_enabled: bool,
+    #[prost(uint64, tag = "3")]
+    revision: u64,
+}
+
 impl Client {
+    /// Returns a checksum that changes when the users or roles do. Before etcd 3.5, it doesn't change with a password, or
+    /// when authentication is turned on or off.
+    pub async fn auth_checksum(&self, version: Version) -> Result<u32, CallError> {
+        if version.has(Feature::AuthStatus) {
+            let status: AuthStatusResponse =
+                self.call("/etcdserverpb.Auth/AuthStatus", proto::Empty {}, CHANGE_DEADLINE).await?;
+            return Ok(crc32c::crc32c(&status.encode_to_vec()));
+        }
+        let users: Names = self.call("/etcdserverpb.Auth/UserList", proto::Empty {}, CHANGE_DEADLINE).await?;
+        let roles: Names = self.call("/etcdserverpb.Auth/RoleList", proto::Empty {}, CHANGE_DEADLINE).await?;
+        let mut all = [users.encode_to_vec(), roles.encode_to_vec()].concat();
+        for user in &users.names {
+            let roles: Names = self.call("/etcdserverpb.Auth/UserGet", named(user, ""), CHANGE_DEADLINE).await?;
+            all.extend(roles.encode_to_vec());
+        }
+        for role in &roles.names {
+            all.extend(self.permissions_of(role).await?.iter().flat_map(Message::encode_to_vec));
+        }
+        Ok(crc32c::crc32c(&all))
+    }
+
     /// Returns `None` if there is no such user.
     pub async fn roles_of(&self, user: &str) -> Result<Option<Vec<String>>, CallError> {
         let all: Names = self.call("/etcdserverpb.Auth/UserList", proto::Empty {}, CHANGE_DEADLINE).await?;

@@ -1,6 +1,7 @@
 //! Checks the values in a database against the log entries that put them there. The log has checksums, and the database
 //! has none.
 
+use crate::etcd::database::History;
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use prost::Message;

@@ -2,6 +2,7 @@
 
 mod folders;
 pub mod read;
+pub mod scratch_etcd;
 pub mod storage;
 
 use std::time::{Duration, UNIX_EPOCH};
@@ -109,7 +110,7 @@ impl Host {
 
     /// Uploads a snapshot to `path`, and keeps it only if its checksum is right.
     pub async fn save_snapshot(&self, path: &str, snapshot: impl Stream<Item = Result<Vec<u8>>>) -> Result<()> {
-        self.upload(SAVE_SNAPSHOT, &[path], snapshot).await
+        self.upload(SAVE_SNAPSHOT, &[path], snapshot).await.map(drop)
     }
 
     /// Restores a snapshot into a scratch folder, and leaves the current data alone. Returns true if the restore tool

@@ -224,12 +224,12 @@ impl Host {
         script: Script,
         arguments: &[&str],
         input: impl Stream<Item = Result<Vec<u8>>>,
-    ) -> Result<()> {
+    ) -> Result<Records> {
         debug!(host = %self.name, script = %script.name(), ?arguments, "upload started");
         let started = Instant::now();
         let sent = self.send(&self.repeatable_call(script, arguments, None)?, input, script.deadline).await;
         debug!(host = %self.name, script = %script.name(), ok = sent.is_ok(), took = ?started.elapsed(), "upload ended");
-        self.records(&sent.map_err(|error| Problem::from(error).at(&self.name))?).map(drop)
+        self.records(&sent.map_err(|error| Problem::from(error).at(&self.name))?)
     }
 
     /// Streams a file of any size from the host, in chunks.

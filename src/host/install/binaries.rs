@@ -30,7 +30,7 @@ impl Host {
         [folder, name, sha256]: [&str; 3],
         content: impl Stream<Item = Result<Vec<u8>>>,
     ) -> Result<()> {
-        self.upload(RECEIVE, &[folder, name, sha256, "content"], content).await
+        self.upload(RECEIVE, &[folder, name, sha256, "content"], content).await.map(drop)
     }
 
     pub async fn fetch_archive(&self, folder: &str, url: &str, sha256: &str) -> Result<()> {

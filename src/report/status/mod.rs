@@ -7,9 +7,11 @@ use console::style;
 use serde::Serialize;
 
 pub(super) use self::prometheus::metrics;
+use super::backup::status_line;
 use super::guard::HoldStatus;
 use super::text;
 use super::text::printable;
+use crate::backup::BackupStatus;
 use crate::etcd::Comparison;
 use crate::etcd::comparison::Method;
 use crate::etcd::{Alarm, ClusterId, MemberId, Version};
@@ -43,6 +45,8 @@ pub struct Status {
     holds: Vec<HoldStatus>,
     /// The result of comparing the members' data, or null if it was not compared.
     verification: Option<Comparison>,
+    /// This is null if the inventory names no backup store.
+    backup: Option<BackupStatus>,
     pub warnings: Vec<Problem>,
 }
 
@@ -108,9 +112,15 @@ impl Status {
             verification,
             downgrade_target: cluster.downgrade_target().map(Version::series),
             holds: Holds::of(observation).active.iter().map(HoldStatus::of).collect(),
+            backup: None,
             alarms,
             members,
         }
+    }
+
+    pub fn with_backup(mut self, backup: Option<BackupStatus>) -> Self {
+        self.warnings.extend(backup.iter().flat_map(|backup| backup.warnings.clone()));
+        Self { backup, ..self }
     }
 
     pub fn has_different_data(&self) -> bool {
@@ -163,8 +173,9 @@ impl Status {
         let data = data.unwrap_or_else(|| uncompared.to_owned());
         let downgrade = self.downgrade_target.as_ref().map(|series| format!("\nDowngrade: under way to {series}."));
         let downgrade = downgrade.unwrap_or_default();
+        let backup: String = self.backup.iter().map(|backup| format!("\n{}", status_line(backup, self.now))).collect();
         format!(
-            "{}\n\n{}{}\n\nAlarms: {alarms}.{data}{downgrade}{holds}",
+            "{}\n\n{}{}\n\nAlarms: {alarms}.{data}{downgrade}{backup}{holds}",
             style(&self.headline).bold(),
             text::table(&rows).join("\n"),
             clients::human(&self.clients, self.now)

@@ -1,6 +1,7 @@
 //! The status in Prometheus's text format. The metrics' names are public.
 
 use super::{MemberStatus, Status};
+use crate::backup::BackupStatus;
 use crate::etcd::Alarm;
 use crate::plan::ClientStatus;
 
@@ -20,6 +21,19 @@ const OF_CLUSTER: [Gauge<Status>; 7] = [
     ("warnings", "Number of warnings from scaleup status", |status| Some(status.warnings.len() as f64)),
     ("holds", "Hosts that a guard holds", |status| Some(status.holds.len() as f64)),
     ("data_agrees", "Whether the members hold the same data", |status| flag(status.verification.as_ref()?.agree)),
+];
+
+/// A time that is not known is 0, so that an alert on its age also fires when there has never been a backup.
+const OF_BACKUP: [Gauge<BackupStatus>; 5] = [
+    ("store_readable", "Whether the backup store can be read", |backup| flag(backup.is_readable)),
+    ("timestamp_seconds", "The time up to which the cluster's data is saved", |backup| {
+        Some(backup.last_backup.unwrap_or(0) as f64)
+    }),
+    ("revision", "The last revision that is known to be saved", |backup| Some(backup.last_revision? as f64)),
+    ("verification_timestamp_seconds", "When the backup was last verified", |backup| {
+        Some(backup.last_verification.unwrap_or(0) as f64)
+    }),
+    ("verification_passed", "Whether the last verification passed", |backup| flag(backup.verification_passed?)),
 ];
 
 const OF_MEMBER: [Gauge<MemberStatus>; 11] = [
@@ -81,6 +95,9 @@ pub fn metrics(status: Option<&Status>, now: i64) -> String {
     let alarm = |kind: Alarm| Some((format!("{{alarm=\"{kind}\"}}"), flag(status.alarms.as_ref()?.contains(&kind))?));
     text +=
         &family("alarm", "Whether the alarm is active", [Alarm::NoSpace, Alarm::Corrupt].into_iter().filter_map(alarm));
+    for (name, help, value) in OF_BACKUP {
+        text += &family(&format!("backup_{name}"), help, plain(status.backup.as_ref().and_then(value)));
+    }
     for (name, help, value) in OF_MEMBER {
         let samples = status.members.iter().filter_map(|member| Some((labels(member), value(member)?)));
         text += &family(&format!("member_{name}"), help, samples);

@@ -12,7 +12,11 @@ pub fn assert_knows_settings(lab: &Lab, version: &str) {
     assert!(keys.lines().count() > 25, "{version}: {keys}");
     let settings: Vec<String> = keys.lines().map(|key| format!("{key}: x")).collect();
     lab.write("all.yml", &format!("etcd_settings: {{{}}}", settings.join(", ")));
-    lab.scaleup("--dry-run -e @all.yml").exits(3).says("can't use `x` for snapshot-count").never_says("no setting ").never_says("a setting ");
+    lab.scaleup("--dry-run -e @all.yml")
+        .exits(3)
+        .says("can't use `x` for snapshot-count")
+        .never_says("no setting ")
+        .never_says("a setting ");
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub use self::advice::Followed;
 pub use self::break_cluster::CHECK_FOR_CORRUPTION;
 pub use self::clients::{MASTER_CONFIG, master_config};
 pub use self::damage::{MEMBER, numbered_value};
-pub use self::guarding::until_file;
+pub use self::guarding::{Background, until_file};
 pub use self::inject_fault::{Moment, drop_packets, drop_ssh};
 pub use self::installers::*;
 pub use self::kubelet::{KUBEADM, MANIFESTS, has_kubelet};

@@ -1,0 +1,236 @@
+//! Reads and writes the objects of a folder or an S3 bucket.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use hyper::body::Bytes;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{ClientConfigKey, Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, WriteMultipart};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::{Receiver, Sender};
+use tracing::debug;
+
+use super::FORMAT_VERSION;
+use super::encoding::Keys;
+use crate::problem::{Problem, Result};
+use crate::spec::{BackupSpec, Keep, Location};
+
+/// Everything is kept in this subfolder. scaleup creates it, and so can close it to other users.
+const CLUSTER_FOLDER: &str = "default";
+/// A large object moves in parts of this size. The timeout applies to each, so no backup is too large for it.
+const PART_BYTES: usize = 8 << 20;
+const PARTS_AT_ONCE: usize = 3;
+const REQUEST_TIMEOUT: &str = "2m";
+/// The most that is read of an object that is held in memory.
+const LARGEST_SMALL_OBJECT: u64 = 1 << 30;
+
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    pub location: Location,
+    pub keep: Keep,
+    pub(super) keys: Keys,
+}
+
+/// An object, by its name within the folder that was listed.
+pub struct Listed {
+    pub name: String,
+    pub bytes: u64,
+    pub modified_ms: i64,
+}
+
+/// Every JSON object in the store has the format's version beside its own fields.
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    fields: T,
+}
+
+pub(super) fn to_json(fields: &impl Serialize) -> Vec<u8> {
+    let mut json = serde_json::to_vec(&Versioned { version: FORMAT_VERSION, fields }).unwrap_or_default();
+    json.push(b'\n');
+    json
+}
+
+pub(super) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    let damaged = |error| Problem::new(format!("is damaged: {error}"));
+    if serde_json::from_slice::<Versioned<serde_json::Value>>(json).map_err(damaged)?.version > FORMAT_VERSION {
+        return Err(Problem::new("was written by a later release of scaleup").remedy("Use that release."));
+    }
+    serde_json::from_slice(json).map(|versioned: Versioned<T>| versioned.fields).map_err(damaged)
+}
+
+impl Store {
+    /// Opens a store to read it. A folder must exist.
+    pub fn open(spec: &BackupSpec) -> Result<Self> {
+        let unusable = |error: Error| Problem::root_cause(&error).context("can't be opened").at(&spec.location);
+        let objects: Arc<dyn ObjectStore> = match &spec.location {
+            Location::Folder(path) => {
+                let folder = LocalFileSystem::new_with_prefix(path)
+                    .map_err(|error| unusable(error).remedy("Check etcd_backup_to, and that its disk is mounted."))?;
+                Arc::new(PrefixStore::new(folder.with_fsync(true), CLUSTER_FOLDER))
+            }
+            Location::S3 { bucket, prefix } => {
+                let retries =
+                    RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(180), ..RetryConfig::default() };
+                // Plain HTTP is used only if the operator's own endpoint starts with http://.
+                let bucket = (AmazonS3Builder::from_env().with_bucket_name(bucket).with_allow_http(true))
+                    .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT)
+                    .with_retry(retries)
+                    .build()
+                    .map_err(|error| unusable(error).remedy("Check the AWS_* environment variables."))?;
+                let prefix = Path::parse(prefix).map_err(|error| unusable(error.into()))?;
+                Arc::new(PrefixStore::new(bucket, prefix.join(CLUSTER_FOLDER)))
+            }
+        };
+        Ok(Self { objects, location: spec.location.clone(), keep: spec.keep, keys: Keys::of(spec) })
+    }
+
+    /// Opens a store to save backups in it, and creates its folder if need be.
+    pub fn open_for_saving(spec: &BackupSpec) -> Result<Self> {
+        spec.require_recipients()?;
+        if let Location::Folder(path) = &spec.location {
+            DirBuilder::new().recursive(true).mode(0o700).create(path.join(CLUSTER_FOLDER)).map_err(|error| {
+                Problem::new(format!("can't be created: {error}")).at(path.display()).remedy("Correct etcd_backup_to.")
+            })?;
+        }
+        Self::open(spec)
+    }
+
+    pub fn encrypts(&self) -> bool {
+        self.keys.encrypts()
+    }
+
+    /// Returns an object's full path or URL, for a message.
+    pub fn place_of(&self, name: &str) -> String {
+        format!("{}/{CLUSTER_FOLDER}/{name}", self.location)
+    }
+
+    pub(super) fn missing(&self, name: &str) -> Problem {
+        Problem::new("is missing").at(self.place_of(name))
+    }
+
+    fn problem(&self, attempt: &str, name: &str, error: &Error) -> Problem {
+        if matches!(error, Error::NotFound { .. }) && attempt == "read" {
+            return self.missing(name);
+        }
+        let remedy = match self.location {
+            Location::Folder(_) => "Check the folder's permissions and free space.",
+            Location::S3 { .. } => {
+                "Check that the bucket exists, and the endpoint and credentials in the AWS_* variables."
+            }
+        };
+        Problem::root_cause(error).context(format!("can't be {attempt}")).at(self.place_of(name)).remedy(remedy)
+    }
+
+    pub(super) async fn get(&self, name: &str) -> Result<Option<Bytes>> {
+        match self.objects.get(&name.into()).await {
+            Err(Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.problem("read", name, &error)),
+            Ok(object) if object.meta.size > LARGEST_SMALL_OBJECT => {
+                Err(Problem::new("is damaged: it is too large").at(self.place_of(name)))
+            }
+            Ok(object) => object.bytes().await.map(Some).map_err(|error| self.problem("read", name, &error)),
+        }
+    }
+
+    pub(super) async fn get_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let json = self.get(name).await?;
+        json.map(|json| from_json(&json).map_err(|problem| problem.at(self.place_of(name)))).transpose()
+    }
+
+    pub(super) async fn put(&self, name: &str, content: Vec<u8>) -> Result<()> {
+        debug!(object = %name, bytes = content.len(), "backup object written");
+        self.objects
+            .put(&name.into(), content.into())
+            .await
+            .map(drop)
+            .map_err(|error| self.problem("written", name, &error))
+    }
+
+    /// Writes an object unless there is one of that name. Returns whether it did.
+    pub(super) async fn create(&self, name: &str, content: Vec<u8>) -> Result<bool> {
+        debug!(object = %name, bytes = content.len(), "backup object created");
+        match self.objects.put_opts(&name.into(), content.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(Error::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.problem("written", name, &error)),
+        }
+    }
+
+    /// Fails if the store lets `create` replace an object, as some S3 servers do. Two followers could then leave a hole.
+    pub async fn require_conditional_writes(&self) -> Result<()> {
+        const PROBE: &str = "conditional-write-test.json";
+        let create = async || self.create(PROBE, to_json(&serde_json::Map::new())).await;
+        if create().await? && create().await? {
+            return Err(Problem::new("this S3 server ignores If-None-Match, which --follow needs")
+                .at(&self.location)
+                .remedy("Upgrade the server, or run `scaleup backup` regularly without --follow."));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
+        let listed = self.objects.list(Some(&folder.into())).map_ok(|object| Listed {
+            name: object.location.filename().unwrap_or_default().to_owned(),
+            bytes: object.size,
+            modified_ms: object.last_modified.timestamp_millis(),
+        });
+        listed.try_collect().await.map_err(|error| self.problem("listed", folder, &error))
+    }
+
+    pub(super) async fn list_folders(&self, folder: &str) -> Result<Vec<String>> {
+        let listed = self.objects.list_with_delimiter(Some(&folder.into())).await;
+        let folders = listed.map_err(|error| self.problem("listed", folder, &error))?.common_prefixes;
+        Ok(folders.iter().filter_map(Path::filename).map(str::to_owned).collect())
+    }
+
+    /// Deletes objects. One that is gone already is no error, since two runs may apply retention at once.
+    pub(super) async fn delete(&self, names: Vec<String>) -> Result<()> {
+        let mut deleting = self.objects.delete_stream(stream::iter(names).map(|name| Ok(name.into())).boxed());
+        while let Some(deleted) = deleting.next().await {
+            match deleted {
+                Ok(_) | Err(Error::NotFound { .. }) => {}
+                Err(error) => return Err(self.problem("cleared of old backups", "", &error)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a large object, and returns its size.
+    pub(super) async fn upload(&self, name: &str, mut chunks: Receiver<Vec<u8>>) -> Result<u64> {
+        let unwritable = |error| self.problem("written", name, &error);
+        let parts = self.objects.put_multipart(&name.into()).await.map_err(unwritable)?;
+        let (mut parts, mut bytes) = (WriteMultipart::new_with_chunk_size(parts, PART_BYTES), 0);
+        while let Some(chunk) = chunks.recv().await {
+            if let Err(error) = parts.wait_for_capacity(PARTS_AT_ONCE).await {
+                parts.abort().await.ok();
+                return Err(unwritable(error));
+            }
+            bytes += chunk.len() as u64;
+            parts.put(chunk.into());
+        }
+        parts.finish().await.map(|_| bytes).map_err(unwritable)
+    }
+
+    /// Reads a large object into `chunks`, for as long as their receiver wants more.
+    pub(super) async fn download(&self, name: &str, chunks: Sender<Bytes>) -> Result<()> {
+        let (path, unreadable) = (&name.into(), |error| self.problem("read", name, &error));
+        let bytes = self.objects.head(path).await.map_err(unreadable)?.size;
+        let read = |start: u64| self.objects.get_range(path, start..bytes.min(start + PART_BYTES as u64));
+        let mut parts = stream::iter((0..bytes).step_by(PART_BYTES)).map(read).buffered(PARTS_AT_ONCE);
+        while let Some(part) = parts.try_next().await.map_err(unreadable)? {
+            if chunks.send(part).await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

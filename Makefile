@@ -48,7 +48,7 @@ planner: tools
 mutants: tools
 	tests/mutants.sh
 
-# Runs the benchmarks. ONLY picks among inventory, grow, convert, look, clients and bulk.
+# Runs the benchmarks. ONLY picks among inventory, grow, convert, look, clients, bulk and backup.
 # RUNS=N reports the median of N runs, and VERBOSE=1 gives the time of each line of output.
 bench: release lab
 	tests/install-tools.sh time iputils-ping vde-switch vde-wirefilter

@@ -11,6 +11,8 @@ mod retention;
 mod segment;
 mod snapshot;
 mod store;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
 pub use self::catalog::{Catalog, Changes, Span};

@@ -35,12 +35,12 @@ pub fn grow_and_replace() {
     }
 }
 
-fn make_changes(baselines: Method) -> [Sample; 3] {
+fn make_changes(method: Method) -> [Sample; 3] {
     let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm h5:rpm h6:rpm");
     lab.seed_cluster("h1", Rpm, V3_5, "");
     install_package(&lab, "h2 h3 h4 h5 h6");
     CHANGES.map(|(_, change)| {
-        let script = baselines.ready(&lab, change, "");
+        let script = method.ready(&lab, change, "");
         change.dead.inspect(|host| lab.cut_power(host));
         if change.members.contains(' ') {
             std::thread::sleep(SETTLING);

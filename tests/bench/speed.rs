@@ -5,18 +5,20 @@
 #[path = "../hosts/support/mod.rs"]
 mod support;
 
+mod backup;
 mod baselines;
 mod bulk;
 mod growth;
 mod measure;
 mod read_only;
 
-const BENCHMARKS: [(&str, fn()); 5] = [
+const BENCHMARKS: [(&str, fn()); 6] = [
     ("grow", growth::grow_and_replace),
     ("convert", growth::convert),
     ("look", read_only::at_members),
     ("clients", read_only::at_clients),
     ("bulk", bulk::snapshot_and_join),
+    ("backup", backup::backup_follow_and_export),
 ];
 
 fn main() {

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod ansible;
+mod backup;
 mod diagnosis;
 mod encodings;
 mod extreme_input;

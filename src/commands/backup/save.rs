@@ -233,7 +233,8 @@ async fn check(
         return Err(Problem::new(format!("its snapshot has a WRONG VALUE: {damage}")).remedy(rebuild));
     }
     let live = if version.has(Feature::HashKv) { live_hash(client, summary.revision).await? } else { None };
-    let Some(live) = live else { return Ok(None) };
+    // For the revision of a compaction, etcd gives the hash that it made before compacting. No snapshot can match that.
+    let Some(live) = live.filter(|live| live.compacted >= summary.compacted) else { return Ok(None) };
     let own = if live.compacted == summary.compacted && summary.key_count > 0 {
         Some(summary.hash)
     } else {

@@ -82,7 +82,9 @@ async fn read_with_etcd(
         }
         let snapshot = stream::iter(SnapshotFile::chunks(&spool::path_of(&rebuilt.file))?);
         let (keys, hash) = host.read_with_scratch_etcd(&scratch, snapshot).await?;
-        let has_other_hash = summary.key_count > 0 && hash.is_some_and(|hash| hash != summary.hash);
+        let has_other_hash = summary.key_count > 0
+            && summary.compacted < summary.revision
+            && hash.is_some_and(|hash| hash != summary.hash);
         if keys != summary.key_count || has_other_hash {
             let cause =
                 format!("a scratch etcd reads other data than the backup holds: {keys} keys, of {}", summary.key_count);

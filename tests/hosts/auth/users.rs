@@ -28,7 +28,10 @@ fn authentication_comes_on_in_a_live_cluster_and_other_users_are_left_alone() {
     let (processes, writer) = (lab.processes(ALL), lab.keep_writing_to(ALL));
 
     // scaleup creates the users but leaves authentication off, so that the writer could first be given a login.
-    lab.scaleup("--yes").exits(1).says("10.77.0.1: turning authentication on waits").says("--assume-ready 10.77.0.1");
+    lab.scaleup("--yes")
+        .exits(1)
+        .says("10.77.0.1: turning authentication on is blocked")
+        .says("--assume-ready 10.77.0.1");
     lab.etcdctl("h1", "user get app").exits(0);
     writer.stop().assert_kept_on(ALL);
     lab.scaleup("--yes -vvv --output json").exits(0).never_says("hush");

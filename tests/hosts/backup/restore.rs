@@ -140,7 +140,7 @@ fn a_compressed_snapshot_and_a_copy_of_the_database_are_restored() {
     lab.await_in_database("h1", 5);
     lab.sh("scp -q h1:/var/lib/etcd/member/snap/db db; zip -q k3s.zip etcd.db hosts; zstd -q etcd.db; gzip etcd.db")
         .exits(0);
-    lab.sh("head -c 2000 etcd.db.gz >cut.gz; gzip <hosts >hosts.gz").exits(0);
+    lab.sh("head -c 500 etcd.db.gz >cut.gz; gzip <hosts >hosts.gz").exits(0);
     lab.scaleup("recover --from-snapshot cut.gz").exits(2).says("cut.gz: can't be read");
     lab.scaleup("recover --from-snapshot hosts.gz").exits(2).says("is not an etcd snapshot");
     lab.scaleup("recover --from-snapshot db").exits(2).says("add --skip-hash-check");
@@ -159,17 +159,17 @@ fn a_compressed_snapshot_and_a_copy_of_the_database_are_restored() {
 fn a_cluster_with_authentication_is_followed_verified_and_restored() {
     let lab = Lab::for_guards("h1", ETCD, "");
     lab.back_up_to("store");
-    let users = "etcd_auth: true\netcd_root_password: root-secret\netcd_users: {app: {prefixes: [key-]}}\n";
+    let users = "etcd_auth: true\netcd_root_password: root-secret\netcd_users: {app: {password: app-secret, prefixes: [key-]}}\n";
     lab.write("group_vars/all/users.yml", users);
     lab.scaleup("--yes").exits(0);
     let follower = lab.follow("follower", "");
-    lab.etcdctl("h1", "put key-1 kept").exits(0);
+    lab.etcdctl("h1", "--user app:app-secret put key-1 kept").exits(0);
     eventually("the key is saved", || lab.scaleup("backup list").stdout.contains("Every revision"));
     assert!(!follower.stop().contains("root-secret"));
     lab.scaleup("backup verify").exits(0).says("serves its 1 key");
 
     lab.wipe_and_boot("h1:rpm");
     lab.scaleup("recover --from-backup --yes").exits(0);
-    lab.etcdctl("h1", "get key-1").exits(0).says("kept");
-    lab.etcdctl("h1", "put elsewhere no").exits(1).says("permission denied");
+    lab.etcdctl("h1", "--user app:app-secret get key-1").exits(0).says("kept");
+    lab.etcdctl("h1", "--user app:app-secret put elsewhere no").exits(1).says("permission denied");
 }

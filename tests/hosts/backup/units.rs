@@ -34,5 +34,5 @@ fn the_shipped_units_back_up_follow_and_verify() {
     eventually("the follower has saved the keys", || lab.try_on("h2", &last).succeeded());
     lab.on("h2", "systemctl stop scaleup-backup-follow.service; systemctl start scaleup-backup-verify.service");
     eventually("the verification is logged", || journal().contains("serves its 5 keys"));
-    assert_eq!(lab.on("h2", "systemctl --failed --no-legend 'scaleup-*'"), "");
+    assert_eq!(lab.on("h2", "systemctl list-units --failed --no-legend 'scaleup-*'"), "");
 }

@@ -50,7 +50,7 @@ fn a_removal_and_the_end_of_an_old_ca_wait_for_a_client_that_may_need_them() {
 
     lab.scaleup("rotate-certs --yes --ca").exits(0);
     eventually("the watcher is back", || lab.try_on("h2", "ss -tnp state established | grep etcdctl").succeeded());
-    lab.assert_refused("h1 h2", "rotate-certs --drop-old-ca").says("h2: dropping the old CA waits");
+    lab.assert_refused("h1 h2", "rotate-certs --drop-old-ca").says("h2: dropping the old CA is blocked");
     lab.scaleup("rotate-certs --drop-old-ca --dry-run --assume-ready h2").exits(0);
 
     lab.list_as_root("h2");

@@ -1,6 +1,6 @@
 //! Reads an example from a page of the manual, and runs it in a lab.
 //!
-//! An example is a `text` block of output, with the last inventory and the last command that come before it. The manual's
+//! An example is a `text` block of output, with the page's first inventory and the last command before it. The manual's
 //! `etcdN` at 192.0.2.1N is the lab's `hN`. With SCALEUP_REWRITE_DOCS=1, the real output is written into the page.
 
 use std::collections::BTreeSet;
@@ -50,7 +50,9 @@ impl Example {
             let found = blocks.iter().rfind(|(language, place)| *language == wanted && place.start < output.start);
             found.map(|(_, place)| text[place.clone()].replace(DOCS_NETWORK, LAB_NETWORK)).unwrap_or_default()
         };
-        Self { number, inventory: last("ini"), command: last("sh"), variables: last("yaml"), path }
+        let inventory = blocks.iter().find(|(language, _)| *language == "ini").unwrap().1.clone();
+        let inventory = text[inventory].replace(DOCS_NETWORK, LAB_NETWORK);
+        Self { number, inventory, command: last("sh"), variables: last("yaml"), path }
     }
 
     /// Writes the inventory, and returns a script that runs the command and answers its question.

@@ -94,6 +94,15 @@ fn snapshots_and_recovering() {
 }
 
 #[test]
+fn backups() {
+    let lab = three_members("h1 h2 h3", "");
+    Example::of("backups", 1).run(&lab, 0);
+    Example::of("backups", 2).run(&lab, 0);
+    lab.scaleup("backup export etcd.db").exits(0);
+    lab.sh("etcdutl snapshot status etcd.db -w json").exits(0).says("\"revision\":2");
+}
+
+#[test]
 fn settings_certificates_and_guard() {
     let lab = three_members("h1 h2 h3", "");
     Example::of("settings", 1).run(&lab, 0);

@@ -45,7 +45,7 @@ fn goes_to_tls(version: &str, has_client: bool) {
     lab.fetch_client_cert();
     lab.assert_voters(ALL);
     let (writes, secure) = (writer.stop().assert_kept_on(ALL), lab.keep_writing_to(ALL));
-    lab.assert_refused(ALL, "").says("10.77.0.1: closing the plaintext ports waits");
+    lab.assert_refused(ALL, "").says("10.77.0.1: closing the plaintext ports is blocked");
     lab.scaleup("--yes --assume-ready 10.77.0.1").exits(0);
     for host in ALL.split(' ') {
         for port in [2379, 2380] {

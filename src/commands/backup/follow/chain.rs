@@ -87,7 +87,11 @@ impl Chain {
     /// Whether the chain has the hash that the cluster gave. Returns `None` if etcd's hash can't be computed.
     pub async fn matches(&self, live: HashRecord) -> Result<Option<bool>> {
         let data = self.data.borrow().clone();
-        let own = in_background(move || data.hash_at(live.revision, live.compacted)).await.map_err(Spool::problem)?;
+        let hashing = in_background(move || {
+            // For the revision of a compaction, etcd gives the hash that it made before compacting.
+            if live.compacted < data.base.compacted()? { Ok(None) } else { data.hash_at(live.revision, live.compacted) }
+        });
+        let own = hashing.await.map_err(Spool::problem)?;
         Ok(own.map(|own| own == live.hash))
     }
 }

@@ -1,0 +1,164 @@
+//! Tests retention and the choice of a point, on a folder store that is filled by hand with a real etcd's database.
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use super::*;
+use crate::etcd::database::{Database, Event, Revision, Summary};
+use crate::etcd::snapshot::append_hash;
+use crate::etcd::{ClusterFile, ClusterId, spool};
+use crate::spec::{BackupSpec, Keep, Location, SnapshotFile};
+
+const HOUR: i64 = 3_600_000;
+const DAY: i64 = 24 * HOUR;
+/// The start of a week, as retention counts them.
+const START: i64 = 2975 * 7 * DAY;
+const TIMELINE: &str = "000001-1";
+
+struct Fixture {
+    _folder: tempfile::TempDir,
+    store: Store,
+    /// The revision of the first snapshot.
+    first: i64,
+}
+
+fn put(number: i64, time_ms: i64) -> Revision {
+    let revision = u8::try_from(number).unwrap();
+    let varint = if revision < 128 { vec![revision] } else { vec![revision, 1] };
+    // A `KeyValue` message with a key of its own, these revisions, and version 1.
+    let record = [&[0x0a, 2, b'k', revision, 0x10][..], &varint, &[0x18], &varint, &[0x20, 1]].concat();
+    Revision { number, time_ms, events: vec![Event { record, ..Event::default() }] }
+}
+
+impl Fixture {
+    async fn new(keep: Keep) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let location = Location::Folder(folder.path().into());
+        let spec = BackupSpec { location, recipients: Vec::new(), identity_file: None, encrypts: None, keep };
+        let mut fixture = Self { _folder: folder, store: Store::open_for_saving(&spec).unwrap(), first: 0 };
+        let packed = include_bytes!("../../tests/data/3.6.17/db.gz");
+        let (mut bytes, mut file) = (Vec::new(), tempfile::tempfile().unwrap());
+        flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes).unwrap();
+        file.write_all(&bytes).unwrap();
+        file.set_len(Database::open(file.try_clone().unwrap()).unwrap().used_bytes()).unwrap();
+        append_hash(&file).unwrap();
+        fixture.first = fixture.save(&file, START, TIMELINE, Reason::Regular).await.revision;
+        claim_gap(&fixture.store, TIMELINE, 1, fixture.first).await.unwrap();
+        fixture
+    }
+
+    async fn save(&self, file: &std::fs::File, time_ms: i64, timeline: &str, reason: Reason) -> Summary {
+        let (opened, id) = (SnapshotFile::open(&spool::path_of(file)).unwrap(), SnapshotId::new().unwrap());
+        let (sender, chunks) = tokio::sync::mpsc::channel(1);
+        sender.send(std::fs::read(&opened.path).unwrap()).await.unwrap();
+        drop(sender);
+        let snapshot = Snapshot {
+            stored_bytes: self.store.save_database(&id, chunks).await.unwrap(),
+            id,
+            time_ms,
+            reason,
+            timeline: timeline.into(),
+            cluster_id: ClusterId(1),
+            voters: Vec::new(),
+            etcd_version: "3.6.17".parse().unwrap(),
+            revision: opened.contents.revision,
+            revision_checksum: None,
+            keys: opened.contents.key_count,
+            bytes: opened.bytes,
+            sha256: opened.sha256.clone(),
+            is_encrypted: false,
+            has_ca: false,
+        };
+        self.store.finish_snapshot(&snapshot, &ClusterFile::new(opened.sha256), Vec::new()).await.unwrap();
+        opened.contents
+    }
+
+    async fn rebuilt(&self, point: Point) -> crate::problem::Result<Rebuilt> {
+        rebuild(&self.store, point, tempfile::tempfile().unwrap(), false).await
+    }
+
+    async fn revision_at(&self, point: Point) -> Option<i64> {
+        let rebuilt = self.rebuilt(point).await.ok()?;
+        assert_eq!(rebuilt.database.summary().unwrap().revision, rebuilt.revision);
+        Some(rebuilt.revision - self.first)
+    }
+
+    /// Makes one write every six hours, with a snapshot and retention just after each.
+    async fn run_for(&self, steps: i64) -> i64 {
+        for step in 1..=steps {
+            let time = START + step * 6 * HOUR;
+            save_segment(&self.store, TIMELINE, &[put(self.first + step, time)]).await.unwrap();
+            self.save(&self.rebuilt(Point::Latest).await.unwrap().file, time + 1, TIMELINE, Reason::Regular).await;
+            apply_retention(&self.store, time + 2).await.unwrap();
+        }
+        START + steps * 6 * HOUR + 2
+    }
+
+    async fn snapshots(&self) -> Vec<i64> {
+        Catalog::read(&self.store).await.unwrap().snapshots.iter().map(|one| one.revision - self.first).collect()
+    }
+}
+
+#[tokio::test]
+async fn retention_thins_out_old_snapshots_and_keeps_every_recent_change_with_its_base() {
+    let fixture = Fixture::new(Keep { hourly: 2, daily: 3, weekly: 2, ..Keep::default() }).await;
+    fixture.run_for(40).await;
+    // 27 ends the first week, 35 and 39 end a day, and 32 is the last from before the two days of changes.
+    assert_eq!(fixture.snapshots().await, [27, 32, 35, 39, 40]);
+    for step in 0..=40 {
+        let expected = (step == 27 || step >= 32).then_some(step);
+        assert_eq!(fixture.revision_at(Point::Revision(fixture.first + step)).await, expected);
+    }
+    assert_eq!(Changes::read(&fixture.store, TIMELINE).await.unwrap().segments.len(), 8);
+    let at = |step: i64| Point::Time(START + step * 6 * HOUR);
+    assert_eq!(fixture.revision_at(at(30)).await, Some(27));
+    assert_eq!(fixture.revision_at(at(34)).await, Some(34));
+    assert_eq!(fixture.revision_at(at(20)).await, None);
+}
+
+#[tokio::test]
+async fn the_newest_backup_outlives_any_setting_and_any_pause() {
+    let fixture = Fixture::new(Keep { hourly: 0, daily: 0, weekly: 0, changes: Duration::ZERO }).await;
+    let now = fixture.run_for(3).await;
+    save_segment(&fixture.store, TIMELINE, &[put(fixture.first + 4, now)]).await.unwrap();
+    apply_retention(&fixture.store, now + 1000 * DAY).await.unwrap();
+    assert_eq!((fixture.snapshots().await, fixture.revision_at(Point::Latest).await), (vec![3], Some(4)));
+}
+
+#[tokio::test]
+async fn a_new_timeline_does_not_push_out_the_last_backup_of_the_old_one() {
+    let fixture = Fixture::new(Keep { hourly: 1, daily: 0, weekly: 0, changes: Duration::ZERO }).await;
+    let older = fixture.rebuilt(Point::Latest).await.unwrap().file;
+    let now = fixture.run_for(2).await;
+    fixture.save(&older, now + 1, "000002-1", Reason::Regular).await;
+    apply_retention(&fixture.store, now + DAY).await.unwrap();
+    assert_eq!(fixture.revision_at(Point::Latest).await, Some(0));
+    assert_eq!(fixture.revision_at(Point::Time(now)).await, Some(2));
+
+    apply_retention(&fixture.store, now + 31 * DAY).await.unwrap();
+    assert_eq!(fixture.snapshots().await, [0]);
+    assert_eq!(Changes::read(&fixture.store, TIMELINE).await.unwrap().segments, Vec::<i64>::new());
+}
+
+#[tokio::test]
+async fn the_first_segment_of_a_name_wins() {
+    let Fixture { store, first, _folder } = Fixture::new(Keep::default()).await;
+    let revisions: Vec<Revision> = (1..=5).map(|step| put(first + step, START)).collect();
+    assert_eq!(save_segment(&store, TIMELINE, &revisions[..2]).await, Ok(first + 2));
+    assert_eq!(save_segment(&store, TIMELINE, &revisions).await, Ok(first + 2));
+    assert_eq!(claim_gap(&store, TIMELINE, first + 1, first + 9).await, Ok(first + 2));
+    assert_eq!(Changes::read(&store, TIMELINE).await.unwrap().gaps, [(1, first)]);
+}
+
+#[tokio::test]
+async fn an_object_from_a_later_release_is_refused_and_never_deleted() {
+    let fixture = Fixture::new(Keep::default()).await;
+    fixture.store.put("snapshots/later.json", br#"{"version": 2}"#.into()).await.unwrap();
+    fixture.store.put("snapshots/later.db.zst", Vec::new()).await.unwrap();
+    apply_retention(&fixture.store, now_ms() + 9 * DAY).await.unwrap();
+    assert_eq!(
+        Catalog::read(&fixture.store).await.unwrap().damage[0].cause,
+        "was written by a later release of scaleup"
+    );
+    assert!(fixture.store.get("snapshots/later.db.zst").await.unwrap().is_some());
+}

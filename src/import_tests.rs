@@ -113,7 +113,8 @@ fn only_the_gate_stops_etcd_or_sends_it_a_change() {
         }
     }
     assert!(changing > 10);
-    assert_eq!(files_with("proto::CLEAR_ALARM"), ["gate/request.rs"]);
+    // The reader of the log only recognizes that request.
+    assert_eq!(files_with("proto::CLEAR_ALARM"), ["etcd/wal/membership.rs", "gate/request.rs"]);
 }
 
 /// Expands `a::{b, c::{d, e}}` into `a::b`, `a::c::d` and `a::c::e`.

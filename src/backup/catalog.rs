@@ -18,6 +18,7 @@ pub struct Catalog {
     pub snapshots: Vec<Snapshot>,
     /// The manifests that can't be read, and the objects that a manifest names but that are missing or cut short.
     pub damage: Vec<Problem>,
+    pub(super) damaged: Vec<SnapshotId>,
     /// The objects that belong to no manifest. They are from a run that is still saving, or that has failed.
     pub(super) orphans: Vec<Listed>,
 }
@@ -51,16 +52,20 @@ impl Catalog {
             Ok::<_, Problem>((id, objects, manifest))
         };
         let read: Vec<_> = stream::iter(objects).map(read).buffered(REQUESTS_AT_ONCE).try_collect().await?;
-        let mut catalog = Self { snapshots: Vec::new(), damage: Vec::new(), orphans: Vec::new() };
+        let mut catalog = Self { snapshots: Vec::new(), damage: Vec::new(), damaged: Vec::new(), orphans: Vec::new() };
         for (id, objects, manifest) in read {
             let Some(manifest) = manifest else {
                 catalog.orphans.extend(objects);
                 continue;
             };
             let parsed = from_json(&manifest).map_err(|problem| problem.at(store.place_of(&id.manifest())));
-            match parsed.and_then(|snapshot| with_all_objects(store, Snapshot { id, ..snapshot }, &objects)) {
+            match parsed.and_then(|snapshot| with_all_objects(store, Snapshot { id: id.clone(), ..snapshot }, &objects))
+            {
                 Ok(snapshot) => catalog.snapshots.push(snapshot),
-                Err(problem) => catalog.damage.push(problem.remedy(DAMAGED_SNAPSHOT)),
+                Err(problem) => {
+                    catalog.damage.push(problem.remedy(DAMAGED_SNAPSHOT));
+                    catalog.damaged.push(id);
+                }
             }
         }
         catalog.snapshots.sort_by_key(|snapshot| (snapshot.timeline.clone(), snapshot.revision, snapshot.time_ms));
@@ -118,6 +123,27 @@ impl Changes {
     pub async fn last_header(&self, store: &Store) -> Result<Option<SegmentHeader>> {
         let Some(first) = self.segments.last() else { return Ok(None) };
         store.segment_header(&self.timeline, *first).await.map(Some)
+    }
+
+    /// Returns the last snapshot from which the segments lead to `revision` with no gap.
+    pub(super) async fn base_for<'c>(
+        &self,
+        store: &Store,
+        snapshots: &'c [Snapshot],
+        revision: i64,
+    ) -> Result<Option<&'c Snapshot>> {
+        let restorable =
+            |snapshot: &&Snapshot| snapshot.reason != Reason::BeforeRestore && snapshot.revision < revision;
+        let (base, holding) =
+            (snapshots.iter().rfind(restorable), self.segments.iter().rfind(|first| **first <= revision));
+        let Some((base, holding)) = base.zip(holding) else { return Ok(None) };
+        let has_gap = self.gaps.iter().any(|(first, last)| *first <= revision && *last > base.revision);
+        if has_gap || self.segments.first().is_some_and(|first| *first > base.revision + 1) {
+            return Ok(None);
+        }
+        let is_saved = self.segments.last() != Some(holding)
+            || store.segment_header(&self.timeline, *holding).await?.last >= revision;
+        Ok(is_saved.then_some(base))
     }
 
     /// Returns the runs of segments between the gaps. A run with no snapshot to start from is left out.

@@ -12,9 +12,10 @@ use crate::input::read_text;
 use crate::problem::{Problem, Result};
 use crate::spec::{BackupSpec, Recipient};
 
+pub const DAMAGED: &str = "backup_damaged";
 const COMPRESSION_LEVEL: i32 = 3;
 /// The most that an object may hold if it is decoded in memory.
-const LARGEST_DECODED_BYTES: u64 = 2 << 30;
+const LARGEST_DECODED_BYTES: u64 = 512 << 20;
 
 type Identities = Vec<Box<dyn age::Identity + Send + Sync>>;
 
@@ -27,7 +28,12 @@ pub struct Keys {
 }
 
 pub fn damaged(error: impl std::fmt::Display) -> Problem {
-    Problem::new(format!("is damaged: {error}"))
+    Problem::new(format!("is damaged: {error}")).with_code(DAMAGED)
+}
+
+/// Whether the problem is an object that is damaged or missing, and not a store that can't be reached or a wrong key.
+pub fn is_damage(problem: &Problem) -> bool {
+    problem.code == Some(DAMAGED)
 }
 
 impl Keys {

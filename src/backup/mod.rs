@@ -5,6 +5,7 @@
 
 mod catalog;
 mod encoding;
+mod point;
 mod rebuild;
 mod records;
 mod retention;
@@ -16,7 +17,8 @@ mod tests;
 mod timeline;
 
 pub use self::catalog::{Catalog, Changes, Span};
-pub use self::rebuild::{Point, Rebuilt, rebuild};
+pub use self::point::{Point, Target, options_for};
+pub use self::rebuild::{Rebuilt, rebuild};
 pub use self::records::{BackupStatus, FollowerRecord, HashRecord, VerificationRecord};
 pub use self::retention::apply_retention;
 pub use self::segment::{claim_gap, save_segment};

@@ -1,6 +1,7 @@
 //! Deletes the backups that `etcd_backup_keep` no longer asks for.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::catalog::{Catalog, Changes, Span};
 use super::records::hash_name;
@@ -12,10 +13,8 @@ use crate::spec::Keep;
 
 const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
-/// The last snapshot before an upgrade, a restore or a new timeline is the way back from it. Up to this many of those
-/// are kept for `WAY_BACK_MS`, whatever else is.
-const MOST_WAYS_BACK: usize = 10;
-const WAY_BACK_MS: i64 = 30 * DAY_MS;
+/// The last snapshot before an upgrade, a restore or a new timeline is the way back from it, and is kept this long.
+const WAY_BACK_MS: i64 = 7 * DAY_MS;
 /// An object with no manifest may belong to a snapshot that is still being saved.
 const ORPHAN_GRACE_MS: i64 = DAY_MS;
 
@@ -38,7 +37,7 @@ pub(super) fn kept_snapshots<'c>(catalog: &'c Catalog, keep: &Keep, now_ms: i64)
     let recent =
         catalog.snapshots.iter().rev().filter(|snapshot| now_ms.saturating_sub(snapshot.time_ms) < WAY_BACK_MS);
     let ways_back = recent.filter(|snapshot| snapshot.reason != Reason::Regular || ends_a_timeline(snapshot));
-    kept.extend(ways_back.take(MOST_WAYS_BACK).map(|snapshot| &snapshot.id));
+    kept.extend(ways_back.map(|snapshot| &snapshot.id));
     kept
 }
 
@@ -91,5 +90,6 @@ pub async fn apply_retention(store: &Store, now_ms: i64) -> Result<usize> {
     // A snapshot's manifest goes first, so that a kill leaves nothing that looks like a damaged backup.
     store.delete(expired.iter().map(|snapshot| snapshot.id.manifest()).collect()).await?;
     store.delete(expired.iter().flat_map(|snapshot| snapshot.objects()).chain(outdated).collect()).await?;
+    store.delete_unfinished_files(snapshot::FOLDER, Duration::from_millis(ORPHAN_GRACE_MS as u64));
     Ok(expired.len())
 }

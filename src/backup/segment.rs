@@ -91,10 +91,18 @@ impl Store {
         self.read_segment(timeline, first, |header, _| Ok(header)).await
     }
 
-    /// Returns a segment's revisions, of which a gap has none.
-    pub(super) async fn load_segment(&self, timeline: &str, first: i64) -> Result<(SegmentHeader, Vec<Revision>)> {
+    /// Returns a segment's revisions. There are none if it is a gap, or has nothing after `revision`. It is then not
+    /// decrypted, so that an old key or old damage can't stand in the way of a later snapshot.
+    pub(super) async fn load_segment(
+        &self,
+        timeline: &str,
+        first: i64,
+        revision: i64,
+    ) -> Result<(SegmentHeader, Vec<Revision>)> {
         self.read_segment(timeline, first, |header, body| {
-            let Some(checksum) = header.checksum else { return Ok((header, Vec::new())) };
+            let Some(checksum) = header.checksum.filter(|_| header.last > revision) else {
+                return Ok((header, Vec::new()));
+            };
             let revisions =
                 Revision::parse_all(&self.keys.decode_bytes(body, header.is_encrypted)?).unwrap_or_default();
             let is_complete = revisions.iter().map(|revision| revision.number).eq(header.first..=header.last);

@@ -50,6 +50,8 @@ pub struct Snapshot {
     pub sha256: String,
     pub is_encrypted: bool,
     pub has_ca: bool,
+    /// Whether the member's hash of `revision` was saved with it.
+    pub has_hash: bool,
 }
 
 /// A CA's certificates and key, in PEM. These fields are a stored format.
@@ -70,6 +72,13 @@ impl SnapshotId {
         aws_lc_rs::rand::fill(&mut random).map_err(|_| Problem::new("this machine gives no random numbers"))?;
         let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace(':', "");
         Ok(Self(format!("{time}-{}", data_encoding::HEXLOWER.encode(&random))))
+    }
+
+    /// Returns the second in which the snapshot was begun.
+    pub(super) fn time_ms(&self) -> Option<i64> {
+        let (hour, minute, second) = (self.0.get(..13)?, self.0.get(13..15)?, self.0.get(15..18)?);
+        let time = humantime::parse_rfc3339(&format!("{hour}:{minute}:{second}")).ok()?;
+        time.duration_since(std::time::UNIX_EPOCH).ok()?.as_millis().try_into().ok()
     }
 
     /// Returns the snapshot that an object belongs to.
@@ -141,7 +150,7 @@ impl Store {
                 spool.write(&chunk[..length]).map_err(|problem| problem.at("this machine"))?;
             }
             let is_the_same = verifier.stated_hash() == sha256;
-            verifier.finish().map_err(Problem::new)?;
+            verifier.finish().map_err(|fault| damaged(format!("what it holds {fault}")))?;
             if is_the_same {
                 Ok(spool.into_file())
             } else {

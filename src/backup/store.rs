@@ -18,7 +18,7 @@ use tokio::sync::mpsc::{Receiver, Sender};
 use tracing::debug;
 
 use super::FORMAT_VERSION;
-use super::encoding::Keys;
+use super::encoding::{DAMAGED, Keys, damaged};
 use crate::problem::{Problem, Result};
 use crate::spec::{BackupSpec, Keep, Location};
 
@@ -29,7 +29,7 @@ const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 3;
 const REQUEST_TIMEOUT: &str = "2m";
 /// The most that is read of an object that is held in memory.
-const LARGEST_SMALL_OBJECT: u64 = 1 << 30;
+const LARGEST_SMALL_OBJECT: u64 = 512 << 20;
 
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
@@ -60,7 +60,6 @@ pub(super) fn to_json(fields: &impl Serialize) -> Vec<u8> {
 }
 
 pub(super) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    let damaged = |error| Problem::new(format!("is damaged: {error}"));
     if serde_json::from_slice::<Versioned<serde_json::Value>>(json).map_err(damaged)?.version > FORMAT_VERSION {
         return Err(Problem::new("was written by a later release of scaleup").remedy("Use that release."));
     }
@@ -114,7 +113,7 @@ impl Store {
     }
 
     pub(super) fn missing(&self, name: &str) -> Problem {
-        Problem::new("is missing").at(self.place_of(name))
+        Problem::new("is missing").with_code(DAMAGED).at(self.place_of(name))
     }
 
     fn problem(&self, attempt: &str, name: &str, error: &Error) -> Problem {
@@ -135,7 +134,7 @@ impl Store {
             Err(Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.problem("read", name, &error)),
             Ok(object) if object.meta.size > LARGEST_SMALL_OBJECT => {
-                Err(Problem::new("is damaged: it is too large").at(self.place_of(name)))
+                Err(damaged("it is too large").at(self.place_of(name)))
             }
             Ok(object) => object.bytes().await.map(Some).map_err(|error| self.problem("read", name, &error)),
         }
@@ -202,6 +201,20 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// Deletes the temporary files that killed runs have left in a folder store. object_store names them NAME#NUMBER, and
+    /// leaves them out of every listing.
+    pub(super) fn delete_unfinished_files(&self, folder: &str, older_than: Duration) {
+        let Location::Folder(root) = &self.location else { return };
+        for file in std::fs::read_dir(root.join(CLUSTER_FOLDER).join(folder)).into_iter().flatten().flatten() {
+            let is_unfinished =
+                file.file_name().to_str().and_then(|name| name.rsplit_once('#')?.1.parse::<u32>().ok()).is_some();
+            let age = file.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+            if is_unfinished && age > Some(older_than) {
+                std::fs::remove_file(file.path()).ok();
+            }
+        }
     }
 
     /// Writes a large object, and returns its size.

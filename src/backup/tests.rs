@@ -68,17 +68,18 @@ impl Fixture {
             sha256: opened.sha256.clone(),
             is_encrypted: false,
             has_ca: false,
+            has_hash: false,
         };
         self.store.finish_snapshot(&snapshot, &ClusterFile::new(opened.sha256), Vec::new()).await.unwrap();
         opened.contents
     }
 
-    async fn rebuilt(&self, point: Point) -> crate::problem::Result<Rebuilt> {
-        rebuild(&self.store, point, tempfile::tempfile().unwrap(), false).await
+    async fn rebuilt(&self, target: Target) -> crate::problem::Result<Rebuilt> {
+        rebuild(&self.store, Point { target, timeline: None }, tempfile::tempfile().unwrap(), false).await
     }
 
-    async fn revision_at(&self, point: Point) -> Option<i64> {
-        let rebuilt = self.rebuilt(point).await.ok()?;
+    async fn revision_at(&self, target: Target) -> Option<i64> {
+        let rebuilt = self.rebuilt(target).await.ok()?;
         assert_eq!(rebuilt.database.summary().unwrap().revision, rebuilt.revision);
         Some(rebuilt.revision - self.first)
     }
@@ -88,7 +89,7 @@ impl Fixture {
         for step in 1..=steps {
             let time = START + step * 6 * HOUR;
             save_segment(&self.store, TIMELINE, &[put(self.first + step, time)]).await.unwrap();
-            self.save(&self.rebuilt(Point::Latest).await.unwrap().file, time + 1, TIMELINE, Reason::Regular).await;
+            self.save(&self.rebuilt(Target::Latest).await.unwrap().file, time + 1, TIMELINE, Reason::Regular).await;
             apply_retention(&self.store, time + 2).await.unwrap();
         }
         START + steps * 6 * HOUR + 2
@@ -103,15 +104,17 @@ impl Fixture {
 async fn retention_thins_out_old_snapshots_and_keeps_every_recent_change_with_its_base() {
     let fixture = Fixture::new(Keep { hourly: 2, daily: 3, weekly: 2, ..Keep::default() }).await;
     fixture.run_for(40).await;
-    // 27 ends the first week, 35 and 39 end a day, and 32 is the last from before the two days of changes.
-    assert_eq!(fixture.snapshots().await, [27, 32, 35, 39, 40]);
+    // 27 ends the first week, 35 and 39 end a day, and 31 is the last that was left from before the two days of changes.
+    assert_eq!(fixture.snapshots().await, [27, 31, 35, 39, 40]);
     for step in 0..=40 {
-        let expected = (step == 27 || step >= 32).then_some(step);
-        assert_eq!(fixture.revision_at(Point::Revision(fixture.first + step)).await, expected);
+        let expected = (step == 27 || step >= 31).then_some(step);
+        assert_eq!(fixture.revision_at(Target::Revision(fixture.first + step)).await, expected);
     }
-    assert_eq!(Changes::read(&fixture.store, TIMELINE).await.unwrap().segments.len(), 8);
-    let at = |step: i64| Point::Time(START + step * 6 * HOUR);
-    assert_eq!(fixture.revision_at(at(30)).await, Some(27));
+    assert_eq!(Changes::read(&fixture.store, TIMELINE).await.unwrap().segments.len(), 9);
+    let at = |step: i64| Target::Time(START + step * 6 * HOUR);
+    let thinned_out = fixture.rebuilt(at(30)).await.err().unwrap().remedy.unwrap();
+    assert!(thinned_out.contains(&format!("--timeline 1 --at-revision {}.", fixture.first + 27)), "{thinned_out}");
+    assert_eq!(fixture.revision_at(at(41)).await, None);
     assert_eq!(fixture.revision_at(at(34)).await, Some(34));
     assert_eq!(fixture.revision_at(at(20)).await, None);
 }
@@ -122,20 +125,20 @@ async fn the_newest_backup_outlives_any_setting_and_any_pause() {
     let now = fixture.run_for(3).await;
     save_segment(&fixture.store, TIMELINE, &[put(fixture.first + 4, now)]).await.unwrap();
     apply_retention(&fixture.store, now + 1000 * DAY).await.unwrap();
-    assert_eq!((fixture.snapshots().await, fixture.revision_at(Point::Latest).await), (vec![3], Some(4)));
+    assert_eq!((fixture.snapshots().await, fixture.revision_at(Target::Latest).await), (vec![3], Some(4)));
 }
 
 #[tokio::test]
 async fn a_new_timeline_does_not_push_out_the_last_backup_of_the_old_one() {
     let fixture = Fixture::new(Keep { hourly: 1, daily: 0, weekly: 0, changes: Duration::ZERO }).await;
-    let older = fixture.rebuilt(Point::Latest).await.unwrap().file;
+    let older = fixture.rebuilt(Target::Latest).await.unwrap().file;
     let now = fixture.run_for(2).await;
     fixture.save(&older, now + 1, "000002-1", Reason::Regular).await;
     apply_retention(&fixture.store, now + DAY).await.unwrap();
-    assert_eq!(fixture.revision_at(Point::Latest).await, Some(0));
-    assert_eq!(fixture.revision_at(Point::Time(now)).await, Some(2));
+    assert_eq!(fixture.revision_at(Target::Latest).await, Some(0));
+    assert_eq!(fixture.revision_at(Target::Time(now)).await, Some(2));
 
-    apply_retention(&fixture.store, now + 31 * DAY).await.unwrap();
+    apply_retention(&fixture.store, now + 8 * DAY).await.unwrap();
     assert_eq!(fixture.snapshots().await, [0]);
     assert_eq!(Changes::read(&fixture.store, TIMELINE).await.unwrap().segments, Vec::<i64>::new());
 }
@@ -161,4 +164,30 @@ async fn an_object_from_a_later_release_is_refused_and_never_deleted() {
         "was written by a later release of scaleup"
     );
     assert!(fixture.store.get("snapshots/later.db.zst").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn the_latest_point_is_refused_when_the_store_shows_that_there_was_a_later_one() {
+    let fixture = Fixture::new(Keep::default()).await;
+    let (store, refusal) = (&fixture.store, async || fixture.rebuilt(Target::Latest).await.err().unwrap().cause);
+    let record = FollowerRecord { time_ms: START + DAY, timeline: "000000-1".into(), revision: 9 };
+    store.save_follower_record(&record).await.unwrap();
+    assert_eq!(refusal().await, "a follower has saved later data in timeline 0");
+    store.delete(vec!["follower.json".into()]).await.unwrap();
+
+    claim_gap(store, "000002-1", 1, 9).await.unwrap();
+    assert_eq!(refusal().await, "the newest timeline, 2, has lost its snapshots");
+    store.put("snapshots/2099-01-01T000000Z-00000000.json", Vec::new()).await.unwrap();
+    assert_eq!(refusal().await, "the newest backup is damaged");
+    assert_eq!(fixture.revision_at(Target::Revision(fixture.first)).await, Some(0));
+}
+
+#[tokio::test]
+async fn damage_to_changes_from_before_the_snapshot_does_not_matter() {
+    let fixture = Fixture::new(Keep::default()).await;
+    fixture.run_for(1).await;
+    let name = segment::segment_name(TIMELINE, fixture.first + 1);
+    let whole = fixture.store.get(&name).await.unwrap().unwrap();
+    fixture.store.put(&name, whole[..whole.len() - 3].to_vec()).await.unwrap();
+    assert_eq!(fixture.revision_at(Target::Latest).await, Some(1));
 }

@@ -4,6 +4,7 @@
 //! histories apart. Starting one needlessly loses nothing.
 
 use super::catalog::{Catalog, Changes};
+use super::encoding::is_damage;
 use super::snapshot::Snapshot;
 use super::store::Store;
 use crate::etcd::database::{Database, Summary};
@@ -16,7 +17,7 @@ pub struct LastSaved {
     snapshot: Option<Snapshot>,
     /// The first and the last of the revisions that were saved last, and their checksum if there is one.
     revisions: (i64, i64, Option<u32>),
-    /// Whether a later timeline exists, or the last segment can't be read. Then this one must not be continued.
+    /// Whether a later timeline exists, or the last segment is damaged. Then this one must not be continued.
     is_closed: bool,
     highest_number: u32,
 }
@@ -26,7 +27,7 @@ pub fn has_lost_majority(before: &[MemberId], now: &[MemberId]) -> bool {
     2 * before.iter().filter(|voter| !now.contains(voter)).count() >= before.len().max(1)
 }
 
-fn number_of(timeline: &str) -> u32 {
+pub(super) fn number_of(timeline: &str) -> u32 {
     timeline.split('-').next().and_then(|number| number.parse().ok()).unwrap_or_default()
 }
 
@@ -45,7 +46,8 @@ impl LastSaved {
                 last.revisions = (header.first, header.last, header.checksum);
             }
             Ok(_) => {}
-            Err(_) => last.is_closed = true,
+            Err(problem) if is_damage(&problem) => last.is_closed = true,
+            Err(problem) => return Err(problem),
         }
         Ok(Self { snapshot: Some(snapshot), ..last })
     }

@@ -48,6 +48,9 @@ pub struct PointInTime {
     /// Exactly this revision
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..i64::MAX))]
     pub at_revision: Option<i64>,
+    /// Look only in this timeline, by its number in `backup list`
+    #[arg(long, value_name = "N")]
+    pub timeline: Option<u32>,
 }
 
 /// A time with no zone is refused, since a wrong guess would restore data that is hours off.

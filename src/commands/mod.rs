@@ -137,7 +137,7 @@ fn check_flags(Cli { sources, options, changes, command }: &Cli) -> Result<(), P
         refuse("`recover` can't run only some of its operations, and never creates an empty cluster", remedy)
     } else if matches!(command, Some(Command::Recover { from_backup: false, point, .. }) if *point != PointInTime::default())
     {
-        refuse("--at-time and --at-revision choose a point in the backup store", "Add --from-backup.")
+        refuse("--at-time, --at-revision and --timeline choose a point in the backup store", "Add --from-backup.")
     } else if restores_keys && (*changes != Changes::default() || options.facts.is_some() || sources.limit.is_some()) {
         refuse("--prefix changes only keys, so options for hosts and members can't be used with it", "Leave them out.")
     } else if changes.ca_bundle.is_some() && !changes.new_ca {

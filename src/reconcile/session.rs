@@ -1,5 +1,6 @@
 //! What a run does while it holds the lock: observe, plan, ask for approval and execute, until nothing is left to do.
 
+use crate::spec::Goal;
 use tokio::time::Instant;
 use tracing::debug;
 
@@ -204,6 +205,23 @@ impl<'a, O: Operator> Session<'a, O> {
         }
     }
 
+    /// After a restore or a recovery, the newest backup is of the history that was given up. So a new one is saved.
+    async fn back_up_new_history(&self) {
+        let (spec, operator) = (&self.spec, self.context.operator);
+        if spec.backup.is_none() || matches!(spec.run_options.goal, Goal::Converge) {
+            return;
+        }
+        let saving = async {
+            let connected = self.observe().await.map_err(|failure| failure.problems)?;
+            Box::pin(operator.back_up(spec, &connected, Reason::Regular)).await.map_err(|problem| vec![problem])
+        };
+        let saved = self.context.interruption.cuts_short(saving).await.unwrap_or_else(|problem| Err(vec![problem]));
+        for problem in saved.err().unwrap_or_default() {
+            let remedy = Some("Run `scaleup backup`. Until then, the latest backup is from before this run.".into());
+            operator.warn(&[Problem { remedy, ..problem.context("the cluster is back, but is not backed up") }]);
+        }
+    }
+
     /// Ends a run whose last plan has been executed.
     async fn finish(&self, run: &Run<'_>) -> Result<Ending, Failure> {
         let plan = run.inputs.plan;
@@ -216,6 +234,7 @@ impl<'a, O: Operator> Session<'a, O> {
             Failure::new(FailureKind::Failed, problems)
                 .with_epilogue("The changes to etcd are done, but not every client is confirmed to work.")
         })?;
+        self.back_up_new_history().await;
         let took = self.started.map(|started| started.elapsed()).unwrap_or_default();
         let ending =
             if self.is_idle(plan) { self.nothing_to_do() } else { Ending::Changed { voters: plan.voters_after, took } };

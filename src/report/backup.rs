@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Report, text};
-use crate::backup::{BackupStatus, Changes, Reason, Rebuilt, Snapshot, Span};
+use crate::backup::{BackupStatus, Changes, Reason, Rebuilt, Snapshot, Span, options_for};
 use crate::problem::Problem;
 use crate::spec::Location;
 use crate::wording::{age, bytes, count, moment};
@@ -123,7 +123,7 @@ impl ListedTimeline {
         let lines = table.into_iter().chain(lines.into_iter().map(|(_, line)| line));
         format!(
             "Timeline {}{}",
-            text::printable(&self.timeline),
+            text::printable(&self.timeline.trim_start_matches('0').replacen('-', ", of cluster ", 1)),
             lines.map(|line| format!("\n  {}", line.trim_end())).collect::<String>()
         )
     }
@@ -230,7 +230,10 @@ impl Report {
     }
 
     pub fn backup_rebuilt(&self, rebuilt: &Rebuilt) {
-        self.result("backup_point", point_fields(rebuilt), || format!("From the backup: {}\n", point_text(rebuilt)));
+        self.result("backup_point", point_fields(rebuilt), || {
+            let options = options_for(&rebuilt.base.timeline, rebuilt.revision);
+            format!("From the backup: {}\nIf you have to run this again, give {options}.\n", point_text(rebuilt))
+        });
     }
 
     pub fn backup_exported(&self, path: &Path, rebuilt: &Rebuilt, is_dry_run: bool) {

@@ -9,7 +9,7 @@ pub mod save;
 mod verify;
 
 use super::{Exit, Stop, load_spec};
-use crate::backup::{Point, Store};
+use crate::backup::{Point, Store, Target};
 use crate::cli::{BackupCommand, Options, PointInTime, Sources};
 use crate::engine::Interruption;
 use crate::problem::Problem;
@@ -60,7 +60,8 @@ fn open_store(spec: &ClusterSpec) -> Result<Store, Stop> {
 }
 
 pub(super) fn point_of(given: &PointInTime) -> Point {
-    given.at_time.map(Point::Time).or(given.at_revision.map(Point::Revision)).unwrap_or(Point::Latest)
+    let target = given.at_time.map(Target::Time).or(given.at_revision.map(Target::Revision));
+    Point { target: target.unwrap_or(Target::Latest), timeline: given.timeline }
 }
 
 fn failed(problem: Problem) -> Stop {

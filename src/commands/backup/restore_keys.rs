@@ -90,7 +90,7 @@ async fn compare(backup: &Database, client: &Client, prefixes: &[String]) -> Res
     if saved.is_empty() {
         return Err(Problem::new(format!("at that point, the backup has no key under {}", prefixes.join(" or ")))
             .remedy(
-                "Check the prefix. If the keys were deleted before that point, choose an earlier one with --at-time.",
+                "Check the prefix. If the keys were deleted before that point, choose an earlier one with --at-time or --at-revision.",
             ));
     }
     let (mut pending, mut others): (Pending, _) = (saved.keys().map(|key| (key.clone(), 0)).collect(), BTreeSet::new());

@@ -184,6 +184,7 @@ impl Saver<'_> {
             sha256,
             is_encrypted: self.store.encrypts(),
             has_ca: !authorities.is_empty(),
+            has_hash: hash.is_some(),
         };
         let (host, starts_timeline) = (source.name, is_new && last_saved.exists());
         Ok((snapshot, CheckedSnapshot { database, compacted, hash, cluster_file, authorities, host, starts_timeline }))

@@ -20,7 +20,7 @@ pub async fn run(spec: &ClusterSpec, point: Point, options: &Options, report: &R
     let connections = if options.dry_run { None } else { Some(ask_pass::connections(options, report).await?) };
     let verdict = verify(spec, store, point, connections.as_ref(), report).await;
     // `status` reports on the latest backup, so the check of an earlier point is not recorded.
-    if point == Point::Latest && !options.dry_run {
+    if point == Point::LATEST && !options.dry_run {
         let record = VerificationRecord { time_ms: now_ms(), has_passed: verdict.is_ok() };
         if let Err(problem) = store.save_verification(record).await {
             report.warnings(&[problem.context("the result is not recorded for `status`")]);

@@ -38,7 +38,7 @@ fn each_missing_or_damaged_object_is_named() {
 
     lab.sh(&format!("rm -r store; cp -a whole store; rm {}", segments[2])).exits(0);
     let refusal = lab.assert_refused("h1", "recover --from-backup");
-    let advice = refusal.stderr.split_once("add --at-revision ").unwrap().1.split('.').next().unwrap();
+    let advice = refusal.stderr.split_once("give --timeline 1 --at-revision ").unwrap().1.split('.').next().unwrap();
     lab.assert_exports(
         &export_line(&format!("--at-revision {advice}")),
         ETCD,
@@ -51,6 +51,9 @@ fn each_missing_or_damaged_object_is_named() {
     ))
     .exits(0);
     lab.scaleup("backup verify").exits(1).says("DOES NOT MATCH");
+
+    lab.sh(&format!("rm -r store; cp -a whole store; rm {OBJECTS}/timelines/*/hashes/*")).exits(0);
+    lab.scaleup("backup verify").exits(1).says("hashes/00000000000000000001.json: is missing");
 
     // With a second snapshot damaged, the first one and the changes since give the same data.
     lab.sh("rm -r store; cp -a whole store").exits(0);

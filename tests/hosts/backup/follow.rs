@@ -99,7 +99,7 @@ fn a_recovery_and_a_restore_each_start_a_timeline() {
     lab.list_as_root("h1");
     lab.add_group("old_etcd", "h2");
     lab.scaleup("recover --yes --replace h2").exits(0);
-    follower.await_saying("It starts a new timeline");
+    follower.await_saying("half or more of the voters are gone");
     lab.put_numbered("h1", 21..=25);
     lab.await_saved("h1", "");
 
@@ -120,7 +120,9 @@ fn a_recovery_and_a_restore_each_start_a_timeline() {
 
     assert!(latest.revision < twenty.revision);
     lab.assert_exports(&export_line(""), ETCD, &latest, 0);
-    lab.assert_exports(&export_line(&format!("--at-revision {}", twenty.revision)), ETCD, &twenty, 0);
+    let revision = format!("--at-revision {}", twenty.revision);
+    lab.sh(&export_line(&revision)).exits(1).says("Choose one with --timeline");
+    lab.assert_exports(&export_line(&format!("--timeline 1 {revision}")), ETCD, &twenty, 0);
 }
 
 #[test]
@@ -174,4 +176,33 @@ fn it_starts_again_when_the_store_is_emptied() {
     let contents = lab.contents("h1", lab.await_saved("h1", ""));
     follower.stop();
     lab.assert_exports(&export_line(""), ETCD, &contents, 0);
+}
+
+#[test]
+fn it_moves_to_a_timeline_that_a_plain_backup_has_started() {
+    let lab = Lab::for_guards("h1", ETCD, "");
+    lab.back_up_to("store");
+    let follower = lab.follow("follower", "");
+    lab.sh(&format!("for file in {OBJECTS}/timelines/*/changes/*; do echo garbled >$file; done")).exits(0);
+    lab.scaleup("backup").exits(0).says("It starts a new timeline");
+    lab.put_numbered("h1", 1..=5);
+    let contents = lab.contents("h1", lab.await_saved("h1", ""));
+    follower.stop();
+    lab.assert_exports(&export_line(""), ETCD, &contents, 0);
+}
+
+#[test]
+fn a_member_whose_data_changes_beneath_it_is_noticed_by_the_hash() {
+    let lab = Lab::for_guards("h1", ETCD, "");
+    lab.back_up_to("store");
+    let follower = lab.follow("follower", "");
+    lab.put_numbered("h1", 1..=5);
+    let good = lab.contents("h1", lab.await_saved("h1", ""));
+    lab.stop_etcd("h1");
+    lab.corrupt_value("h1", 2);
+    lab.on("h1", "chown -R etcd: /var/lib/etcd; systemctl start etcd");
+    follower.await_saying("DO NOT MATCH the cluster's hash");
+    follower.await_saying("It starts a new timeline");
+    follower.stop();
+    lab.assert_exports(&export_line("--timeline 1"), ETCD, &good, 0);
 }

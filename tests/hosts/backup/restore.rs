@@ -25,13 +25,15 @@ fn blank_hosts_get_the_cluster_back_from_the_store_alone_at_any_time() {
     lab.wipe_and_boot("h1:rpm");
     lab.power_on("h2:rpm");
     lab.list_as_root("h1, h2");
-    lab.scaleup(&format!("recover --from-backup --yes --at-time {time}")).exits(0).never_says("new CA");
+    lab.scaleup(&format!("recover --from-backup --yes --at-time {time}"))
+        .exits(0)
+        .never_says("new CA")
+        .says("It starts a new timeline");
     // The application's old certificate still works, so the CA has come back too.
     lab.assert_voters("h1 h2");
     let keys = |host| lab.etcdctl(host, "get '' --from-key -w json").exits(0).json_lines()[0]["kvs"].clone();
     assert_eq!([keys("h1"), keys("h2")], [good.keys.clone(), good.keys]);
     assert_eq!(lab.received("h1", "ETCD_SNAPSHOT_COUNT"), "4321");
-    lab.scaleup("backup").exits(0).says("It starts a new timeline");
     lab.scaleup("backup verify").exits(0);
     let metrics = lab.scaleup("status --output prometheus").exits(0).says("scaleup_backup_verification_passed 1");
     metrics.never_says("scaleup_backup_timestamp_seconds 0");

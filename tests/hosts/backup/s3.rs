@@ -8,7 +8,8 @@ const AWS: &str = "export AWS_ACCESS_KEY_ID=lab AWS_SECRET_ACCESS_KEY=lab-secret
                    AWS_ENDPOINT_URL=http://127.0.0.1:8333";
 const USERS: &str = r#"{"identities": [{"name": "lab", "actions": ["Admin", "Read", "Write", "List"],
                         "credentials": [{"accessKey": "lab", "secretKey": "lab-secret"}]}]}"#;
-const CURL: &str = "curl -fs --noproxy '*' --max-time 10 --aws-sigv4 aws:amz:us-east-1:s3 --user lab:lab-secret";
+const CURL: &str = "curl -fs --noproxy '*' --max-time 10 --aws-sigv4 aws:amz:us-east-1:s3 --user lab:lab-secret \
+                    --header x-amz-content-sha256:UNSIGNED-PAYLOAD";
 
 fn start_server(lab: &Lab) -> Background {
     lab.write("s3.json", USERS);

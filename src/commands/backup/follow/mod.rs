@@ -10,7 +10,7 @@ mod upload;
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::chain::Chain;
 use self::receive::{Member, Receiver, WatchEnd};
@@ -25,6 +25,8 @@ use crate::problem::{Problem, Result};
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(3600);
 /// A snapshot is also due once the changes since the last are larger than it, and than this.
 const MOST_CHANGED_BYTES: u64 = 256 << 20;
+/// If one snapshot after another is needed, they are spaced further and further apart, up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const TICK: Duration = Duration::from_secs(1);
 /// How long the last revisions may take to reach the store after Ctrl-C.
 const LAST_UPLOAD_TIMEOUT: Duration = Duration::from_secs(20);
@@ -66,11 +68,13 @@ pub(super) async fn run(saver: &Saver<'_>, interruption: &Interruption) -> Resul
     saver.store.require_conditional_writes().await.map_err(failed)?;
     let mut start = take_snapshot(saver, None).await.map_err(failed)?;
     interruption.defer();
+    let mut pause = Duration::ZERO;
     for _ in 0..MOST_ROUNDS {
+        let began = Instant::now();
         let beginning = retry(saver, "the changes can't be followed", async || Chain::begin(saver, &start.saved).await);
         let Ok(chain) = interruption.cuts_short(beginning).await else { break };
         let chain = &chain.map_err(failed)?;
-        match interruption.cuts_short(follow(saver, chain, start.members, start.auth_checksum)).await {
+        match interruption.cuts_short(follow(saver, chain, (start.members, start.auth_checksum), began + pause)).await {
             Ok(next) => start = next.map_err(failed)?,
             Err(_) => {
                 let too_slow =
@@ -82,25 +86,34 @@ pub(super) async fn run(saver: &Saver<'_>, interruption: &Interruption) -> Resul
                 break;
             }
         }
+        pause =
+            if began.elapsed() > 2 * LONGEST_PAUSE { Duration::ZERO } else { (2 * pause).clamp(TICK, LONGEST_PAUSE) };
     }
     Ok(Exit::Done)
 }
 
-/// Follows the cluster until there is a new snapshot to follow it from.
-async fn follow(saver: &Saver<'_>, chain: &Chain, members: Vec<Member>, auth_checksum: u32) -> Result<Start> {
+/// Follows the cluster until there is a new snapshot to follow it from. That is not taken before `not_before`.
+async fn follow(
+    saver: &Saver<'_>,
+    chain: &Chain,
+    (members, auth_checksum): (Vec<Member>, u32),
+    not_before: Instant,
+) -> Result<Start> {
     let receiver = Receiver::new(saver, chain, auth_checksum);
     let periodic_snapshot = async {
-        if let Err(problem) = saver.apply_retention().await {
-            saver.report.warnings(&[problem]);
-        }
         await_snapshot_time(saver, chain, &receiver).await;
+        sleep_until(not_before).await;
         retry(saver, "a new snapshot can't be saved", async || take_snapshot(saver, None).await).await
     };
-    let (end, start) = tokio::select! {
-        end = receiver.run(members) => (Some(end?), None),
-        start = periodic_snapshot => (None, Some(start?)),
-        problem = upload::keep_saving(saver, chain) => return Err(problem),
+    let following = async {
+        tokio::select! {
+            end = receiver.run(members) => end.map(|end| (Some(end), None)),
+            start = periodic_snapshot => start.map(|start| (None, Some(start))),
+            problem = upload::keep_saving(saver, chain) => Err(problem),
+        }
     };
+    let retention = async { saver.report.warnings(saver.apply_retention().await.err().as_slice()) };
+    let (end, start) = tokio::join!(following, retention).0?;
     // The new snapshot may lack the revisions that are still waiting, if they have been compacted or a restore has
     // discarded them.
     retry(saver, "the changes can't be saved", async || upload::save_all(saver.store, chain).await).await?;
@@ -109,6 +122,7 @@ async fn follow(saver: &Saver<'_>, chain: &Chain, members: Vec<Member>, auth_che
     }
     let left_timeline = matches!(end, Some(WatchEnd::OtherHistory(_))).then_some(chain.timeline.as_str());
     end.iter().for_each(|end| saver.report.warnings(&[end.warning()]));
+    sleep_until(not_before).await;
     retry(saver, "a new snapshot can't be saved", async || take_snapshot(saver, left_timeline).await).await
 }
 
@@ -119,17 +133,20 @@ async fn await_snapshot_time(saver: &Saver<'_>, chain: &Chain, receiver: &Receiv
         if chain.changed_bytes() > chain.snapshot_bytes.max(MOST_CHANGED_BYTES) {
             return;
         }
+        if !store_check.is_due() {
+            continue;
+        }
+        let Ok(catalog) = Catalog::read(saver.store).await else { continue };
+        // A restore looks in the newest timeline, so the follower moves to one that a plain `backup` has started.
+        if catalog.snapshots.last().is_some_and(|newest| newest.timeline > chain.timeline) {
+            return;
+        }
         // A bucket's expiry rule, or a person, may delete the snapshot that the changes are of no use without.
-        let has_base = |catalog: Catalog| {
-            let mut snapshots = catalog.snapshots.iter();
-            snapshots
-                .any(|snapshot| snapshot.timeline == chain.timeline && snapshot.revision >= chain.snapshot_revision)
-        };
-        if store_check.is_due() && Catalog::read(saver.store).await.is_ok_and(|catalog| !has_base(catalog)) {
-            let problem = Problem::new("the last snapshot is gone or damaged, so a new one is taken");
+        let mut own = catalog.snapshots.iter().filter(|snapshot| snapshot.timeline == chain.timeline);
+        if !own.any(|snapshot| snapshot.revision >= chain.snapshot_revision) {
             let problem =
-                problem.at(&saver.store.location).remedy("Check that no expiry rule deletes the store's objects.");
-            return saver.report.warnings(&[problem]);
+                Problem::new("the last snapshot is gone or damaged, so a new one is taken").at(&saver.store.location);
+            return saver.report.warnings(&[problem.remedy("Check that no expiry rule deletes the store's objects.")]);
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::problem::{Problem, Result};
 use crate::spec::{BackupSpec, Recipient};
 
 pub const DAMAGED: &str = "backup_damaged";
+pub const WRONG_KEY: &str = "backup_wrong_key";
 const COMPRESSION_LEVEL: i32 = 3;
 /// The most that an object may hold if it is decoded in memory.
 const LARGEST_DECODED_BYTES: u64 = 512 << 20;
@@ -79,7 +80,8 @@ impl Keys {
         match decrypted {
             Ok(compressed) => Ok(Box::new(zstd::Decoder::new(compressed).map_err(damaged)?)),
             Err(DecryptError::NoMatchingKeys) => Err(Problem::new("is not encrypted to any key in the identity file")
-                .remedy("Set etcd_backup_identity_file to the private key of one of its recipients.")),
+                .remedy("Set etcd_backup_identity_file to the private key of one of its recipients.")
+                .with_code(WRONG_KEY)),
             Err(error) => Err(damaged(error)),
         }
     }
@@ -90,10 +92,17 @@ impl Keys {
         Ok(plain)
     }
 
+    /// Whether the identity file can be read, but has no key for what is encrypted now.
+    pub fn has_wrong_identity(&self) -> bool {
+        let is_unreadable = |test: Vec<u8>| self.decode_bytes(&test, true).is_err();
+        self.encrypts() && self.identities().is_ok() && self.encode_bytes(b"test").is_ok_and(is_unreadable)
+    }
+
     pub fn identities(&self) -> Result<&Identities> {
         let Some(path) = &self.identity_file else {
             return Err(Problem::new("the backup is encrypted, and there is no private key to read it with")
-                .remedy("Set etcd_backup_identity_file to the file with the age or SSH private key."));
+                .remedy("Set etcd_backup_identity_file to the file with the age or SSH private key.")
+                .with_code(WRONG_KEY));
         };
         self.identities.get_or_init(|| load_identities(path)).as_ref().map_err(Problem::clone)
     }
@@ -107,7 +116,8 @@ fn compress<W: Write>(mut plain: impl Read, output: W) -> io::Result<W> {
 }
 
 fn load_identities(path: &Path) -> Result<Identities> {
-    let placed = |problem: Problem| problem.at(path.display()).remedy("Correct etcd_backup_identity_file.");
+    let placed =
+        |problem: Problem| problem.at(path.display()).remedy("Correct etcd_backup_identity_file.").with_code(WRONG_KEY);
     let text = read_text(path).map_err(placed)?.replace("\r\n", "\n");
     match age::ssh::Identity::from_buffer(text.as_bytes(), None) {
         Ok(key @ age::ssh::Identity::Unencrypted(_)) => return Ok(vec![Box::new(key)]),

@@ -17,6 +17,7 @@ mod tests;
 mod timeline;
 
 pub use self::catalog::{Catalog, Changes, Span};
+pub use self::encoding::WRONG_KEY;
 pub use self::point::{Point, Target, options_for};
 pub use self::rebuild::{Rebuilt, rebuild};
 pub use self::records::{BackupStatus, FollowerRecord, HashRecord, VerificationRecord};

@@ -33,8 +33,8 @@ pub struct Point {
 pub(super) struct Reached {
     pub revision: i64,
     pub time_ms: i64,
-    /// Whether the next revision is in the store, and is too late for the target.
-    pub has_successor: bool,
+    /// Whether the next revision is known to have been written after the target time.
+    pub is_next_too_late: bool,
 }
 
 /// Returns the options that name exactly one point.
@@ -80,8 +80,12 @@ impl Point {
                 let remedy = format!("To use it, give {}.", options_for(&last.timeline, last.revision));
                 refusal("the only backup is of data that a restore has replaced".into(), &remedy)
             })?,
-            Target::Time(time) => (restorable.rfind(|snapshot| snapshot.time_ms <= time))
-                .ok_or_else(|| refusal(format!("there is no backup from before {}", moment(time)), SEE_LIST))?,
+            Target::Time(time) => restorable.rfind(|snapshot| snapshot.time_ms <= time).ok_or_else(|| {
+                let first = catalog.restorable().find(|snapshot| self.allows(&snapshot.timeline)).unwrap_or(last);
+                let options = options_for(&first.timeline, first.revision);
+                let remedy = format!("The earliest is from {}. To use that, give {options}.", moment(first.time_ms));
+                refusal(format!("there is no backup from before {}", moment(time)), &remedy)
+            })?,
             Target::Revision(revision) => {
                 let mut found = self.with_revision(store, catalog, revision).await?;
                 if found.len() > 1 {
@@ -144,8 +148,12 @@ impl Point {
             Target::Revision(revision) if revision != reached.revision => {
                 Err(missing_after(store, timeline, reached.revision))
             }
-            Target::Time(time) if !reached.has_successor && time > current_until.saturating_add(SAME_TIME_MS) => {
-                refuse(format!("the backup doesn't show what the cluster held at {}", moment(time)))
+            Target::Time(time) if !reached.is_next_too_late && time > current_until.saturating_add(SAME_TIME_MS) => {
+                refuse(format!(
+                    "the backup doesn't show what the cluster held at {}, or at any time just after {}",
+                    moment(time),
+                    moment(current_until)
+                ))
             }
             // No segment follows a lost last one to show that it is missing, but the follower's record does.
             Target::Latest if own_record.is_some_and(|record| record.revision > reached.revision) => {

@@ -158,7 +158,7 @@ async fn read_later(
     target: Target,
 ) -> Result<(RevisionFile, Reached)> {
     let (timeline, mut file) = (&changes.timeline, RevisionFile::new(Spool::new()?.into_file()));
-    let mut reached = Reached { revision: base.revision, time_ms: base.time_ms, has_successor: false };
+    let mut reached = Reached { revision: base.revision, time_ms: base.time_ms, is_next_too_late: false };
     // An old snapshot outlives the changes that followed it.
     let is_alone = changes.segments.first().is_some_and(|first| *first > base.revision + 1);
     if target == Target::Revision(base.revision) || is_alone && matches!(target, Target::Time(_)) {
@@ -180,8 +180,12 @@ async fn read_later(
             return Err(whole_up_to(Problem::new(cause).at(&store.location), timeline, reached.revision));
         }
         for revision in revisions.iter().filter(|revision| revision.number > base.revision) {
-            if matches!(target, Target::Time(time) if revision.time_ms > time && revision.number > nearest.revision) {
-                return Ok((file, Reached { has_successor: true, ..reached }));
+            if let Target::Time(time) = target
+                && revision.time_ms > time
+                && revision.number > nearest.revision
+            {
+                let is_next_too_late = revision.earliest_ms == 0 || time <= revision.earliest_ms;
+                return Ok((file, Reached { is_next_too_late, ..reached }));
             }
             if revision.number == reached.revision + 1 {
                 file.append(revision).map_err(Spool::problem)?;

@@ -64,7 +64,7 @@ impl Store {
         self.put(FOLLOWER, to_json(record)).await
     }
 
-    pub(super) async fn follower_record(&self) -> Result<Option<FollowerRecord>> {
+    pub async fn follower_record(&self) -> Result<Option<FollowerRecord>> {
         self.get_json(FOLLOWER).await
     }
 
@@ -105,9 +105,7 @@ impl BackupStatus {
         };
         let of_verification = match verification {
             None => last.map(|_| "the backup has never been verified".to_owned()),
-            Some(record) if !record.has_passed => {
-                Some(format!("the last verification FAILED, {} ago", ago(record.time_ms)))
-            }
+            Some(record) if !record.has_passed => Some("the last verification FAILED".to_owned()),
             Some(record) if now_ms.saturating_sub(record.time_ms) > STALE_VERIFICATION_MS => {
                 Some(format!("the last verification is STALE: it was {} ago", ago(record.time_ms)))
             }

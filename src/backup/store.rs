@@ -73,7 +73,7 @@ impl Store {
         let objects: Arc<dyn ObjectStore> = match &spec.location {
             Location::Folder(path) => {
                 let folder = LocalFileSystem::new_with_prefix(path)
-                    .map_err(|error| unusable(error).remedy("Check etcd_backup_to, and that its disk is mounted."))?;
+                    .map_err(|error| unusable(error).remedy("If there is no backup yet, run `scaleup backup`. Otherwise check etcd_backup_to, and that its disk is mounted."))?;
                 Arc::new(PrefixStore::new(folder.with_fsync(true), CLUSTER_FOLDER))
             }
             Location::S3 { bucket, prefix } => {
@@ -95,6 +95,13 @@ impl Store {
     /// Opens a store to save backups in it, and creates its folder if need be.
     pub fn open_for_saving(spec: &BackupSpec) -> Result<Self> {
         spec.require_recipients()?;
+        if Keys::of(spec).has_wrong_identity() {
+            let problem = Problem::new(
+                "etcd_backup_identity_file has no key for any of etcd_backup_recipients, so it could not read this backup",
+            );
+            return Err(problem
+                .remedy("Correct one of the two. `age-keygen -y FILE` prints the public key of an identity file."));
+        }
         if let Location::Folder(path) = &spec.location {
             DirBuilder::new().recursive(true).mode(0o700).create(path.join(CLUSTER_FOLDER)).map_err(|error| {
                 Problem::new(format!("can't be created: {error}")).at(path.display()).remedy("Correct etcd_backup_to.")

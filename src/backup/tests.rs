@@ -27,7 +27,7 @@ fn put(number: i64, time_ms: i64) -> Revision {
     let varint = if revision < 128 { vec![revision] } else { vec![revision, 1] };
     // A `KeyValue` message with a key of its own, these revisions, and version 1.
     let record = [&[0x0a, 2, b'k', revision, 0x10][..], &varint, &[0x18], &varint, &[0x20, 1]].concat();
-    Revision { number, time_ms, events: vec![Event { record, ..Event::default() }] }
+    Revision { number, time_ms, earliest_ms: 0, events: vec![Event { record, ..Event::default() }] }
 }
 
 impl Fixture {

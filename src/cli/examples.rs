@@ -36,7 +36,8 @@ Examples:
   scaleup -i hosts backup --follow  # Then save every change
   scaleup -i hosts backup list
   scaleup -i hosts backup verify
-  scaleup -i hosts backup export etcd.db --at-time 2027-01-31T14:05:00Z";
+  scaleup -i hosts backup export etcd.db --at-time 2027-01-31T14:05:00Z
+  scaleup -i hosts recover --from-backup  # Restore it";
 
 pub const RESTART: &str = "\
 Examples:

@@ -99,7 +99,9 @@ fn location(value: &Value) -> Result<Location> {
     let wrong = || reader::expected(value, "a folder, or s3://BUCKET/PREFIX");
     let Some((scheme, rest)) = text.split_once("://") else {
         let is_mistyped = text.is_empty() || text.to_ascii_lowercase().starts_with("s3:");
-        return if is_mistyped { Err(wrong()) } else { reader::local_path(value).map(Location::Folder) };
+        // Messages show the whole path, so that a run from another folder is seen to use another store.
+        let path = std::path::absolute(reader::local_path(value)?).ok().filter(|_| !is_mistyped);
+        return path.map(Location::Folder).ok_or_else(wrong);
     };
     let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
     let prefix = prefix.trim_matches('/');

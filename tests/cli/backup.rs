@@ -39,7 +39,7 @@ fn a_private_key_among_the_recipients_is_not_printed() {
 fn an_empty_store_has_nothing_to_list_or_export() {
     let workdir = Workdir::with(&[("hosts", HOST_WITHOUT_KEY), ("store/other-file", "")]);
     let (status, listing, _) = workdir.run("backup list -i hosts -e etcd_backup_to=store");
-    assert_eq!((status, listing.trim()), (0, "There is no backup in store."));
+    assert!(status == 0 && listing.starts_with("There is no backup in /"), "{listing}");
     let (status, _, error) = workdir.run("-i hosts backup export etcd.db --at-time '5m ago' -e etcd_backup_to=store");
     assert!(status == 1 && error.contains("there is no backup"), "{error}");
 }

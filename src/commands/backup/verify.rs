@@ -3,7 +3,7 @@
 use futures::stream;
 
 use super::{failed, open_store};
-use crate::backup::{Point, Rebuilt, Store, VerificationRecord, now_ms, rebuild};
+use crate::backup::{Point, Rebuilt, Store, VerificationRecord, WRONG_KEY, now_ms, rebuild};
 use crate::cli::Options;
 use crate::commands::{Exit, Stop, ask_pass};
 use crate::etcd::database::Summary;
@@ -19,8 +19,10 @@ pub async fn run(spec: &ClusterSpec, point: Point, options: &Options, report: &R
     let store = &open_store(spec)?;
     let connections = if options.dry_run { None } else { Some(ask_pass::connections(options, report).await?) };
     let verdict = verify(spec, store, point, connections.as_ref(), report).await;
-    // `status` reports on the latest backup, so the check of an earlier point is not recorded.
-    if point == Point::LATEST && !options.dry_run {
+    // `status` reports on the latest backup, so the check of an earlier point is not recorded. Nor is a wrong key, which
+    // says nothing about the backup.
+    let has_wrong_key = verdict.as_ref().is_err_and(|stop| stop.problems.iter().any(|one| one.code == Some(WRONG_KEY)));
+    if point == Point::LATEST && !options.dry_run && !has_wrong_key {
         let record = VerificationRecord { time_ms: now_ms(), has_passed: verdict.is_ok() };
         if let Err(problem) = store.save_verification(record).await {
             report.warnings(&[problem.context("the result is not recorded for `status`")]);

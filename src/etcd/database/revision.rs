@@ -22,6 +22,9 @@ pub struct Revision {
     pub time_ms: i64,
     #[prost(message, repeated, tag = "3")]
     pub events: Vec<Event>,
+    /// If it was written while scaleup was not watching, the last time at which it is known not to have existed. Otherwise zero.
+    #[prost(int64, tag = "4")]
+    pub earliest_ms: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -72,7 +72,7 @@ fn complete_revisions(revisions: &mut Vec<Revision>, response: WatchResponse) ->
         let (number, event) = Event::of_watch(kind == DELETE, record).ok_or_else(garbled)?;
         match revisions.last_mut() {
             Some(last) if last.number == number => last.events.push(event),
-            _ => revisions.push(Revision { number, time_ms: 0, events: vec![event] }),
+            _ => revisions.push(Revision { number, events: vec![event], ..Revision::default() }),
         }
     }
     let complete = revisions.len().saturating_sub(response.is_fragment.into());

@@ -226,8 +226,7 @@ fn restoration_notes(restoration: &Restoration) -> Vec<String> {
     } else {
         format!("etcd {} can't raise the revision, so it may go backwards", restoration.config.version)
     };
-    let discarded =
-        format!("DISCARDS every write made since the snapshot (file dated {})", date(restoration.snapshot_time));
+    let discarded = format!("DISCARDS every write made since the snapshot (dated {})", date(restoration.snapshot_time));
     let contents = [
         format!(
             "the snapshot is from etcd {}, and has {} at revision {}",

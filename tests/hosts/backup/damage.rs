@@ -89,6 +89,8 @@ fn stock_tools_read_a_snapshot_and_only_an_encrypted_one_has_the_ca() {
     lab.scaleup("backup").exits(0).says("encrypted, with the CA");
     lab.scaleup("backup verify").exits(1).says("Set etcd_backup_identity_file");
     lab.scaleup("backup verify -e etcd_backup_identity_file=other").exits(1).says("is not encrypted to any key");
+    lab.scaleup("status").exits(0).never_says("FAILED");
+    lab.scaleup("backup -e etcd_backup_identity_file=other").exits(2).says("could not read this backup");
     lab.sh(&export_line("--with-ca -e etcd_backup_identity_file=key")).exits(0);
     lab.sh("openssl x509 -in export.db.ca.crt -pubkey -noout | cmp - <(openssl pkey -in export.db.ca.key -pubout)")
         .exits(0);

@@ -206,3 +206,18 @@ fn a_member_whose_data_changes_beneath_it_is_noticed_by_the_hash() {
     follower.stop();
     lab.assert_exports(&export_line("--timeline 1"), ETCD, &good, 0);
 }
+
+#[test]
+fn a_time_at_which_no_follower_ran_is_refused() {
+    let lab = Lab::for_guards("h1", ETCD, "");
+    lab.back_up_to("store");
+    lab.follow("follower", "").stop();
+    lab.etcdctl("h1", "put brief yes").exits(0);
+    let (brief, time) = (lab.contents("h1", lab.revision("h1")), lab.sh("sleep 2; date -u +%FT%T.%NZ").stdout);
+    lab.etcdctl("h1", "del brief").exits(0);
+    let follower = lab.follow("follower", "");
+    assert_one_unbroken_chain(&lab, "h1");
+    follower.stop();
+    lab.sh(&export_line(&format!("--at-time {time}"))).exits(1).says("doesn't show what the cluster held");
+    lab.assert_exports(&export_line(&format!("--at-revision {}", brief.revision)), ETCD, &brief, 0);
+}

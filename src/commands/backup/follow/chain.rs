@@ -21,6 +21,8 @@ pub struct Chain {
     pub snapshot_bytes: u64,
     data: RefCell<ExtendedDatabase>,
     pub received: Cell<i64>,
+    /// The last time at which the cluster is known to have had nothing after `received`.
+    pub caught_up_ms: Cell<i64>,
     pub saved: Cell<i64>,
     /// The offset in the file of revisions before which all are saved.
     pub saved_offset: Cell<u64>,
@@ -48,10 +50,16 @@ impl Chain {
             }
             last = claimed;
         }
+        let followed = store.follower_record().await.ok().flatten();
+        let followed = followed.filter(|record| record.timeline == *timeline && record.revision <= last);
+        let earliest_ms =
+            followed.map(|record| record.time_ms).max(last_header.map(|header| header.time_ms)).unwrap_or(1);
         let (database, mut later) = (saved.database.clone(), RevisionFile::new(Spool::new()?.into_file()));
         let reading = in_background(move || {
             if last < revision {
-                database.read_revisions(last + 1, revision, |one| later.append(&Revision { time_ms, ..one }))?;
+                database.read_revisions(last + 1, revision, |one| {
+                    later.append(&Revision { time_ms, earliest_ms, ..one })
+                })?;
             }
             Ok(ExtendedDatabase { base: database, base_revision: revision, later })
         });
@@ -63,6 +71,7 @@ impl Chain {
             snapshot_bytes: snapshot.bytes,
             data: reading.await.map_err(Spool::problem)?.into(),
             received: revision.into(),
+            caught_up_ms: time_ms.into(),
             saved: last.into(),
             saved_offset: Cell::default(),
             unsaved_hash: Cell::default(),

@@ -152,6 +152,7 @@ impl<'a> Receiver<'a> {
     async fn watch(&self, client: &Client) -> Result<WatchEnd> {
         let (next, mut lease_ttls) = (|| self.chain.received.get() + 1, HashMap::new());
         let watching = async {
+            let (written_unwatched, caught_up_ms) = (client.status().await?.revision, self.chain.caught_up_ms.get());
             let mut batches = std::pin::pin!(client.watch(next()).await?);
             while let Some(mut revisions) = batches.try_next().await? {
                 let time_ms = now_ms();
@@ -160,9 +161,10 @@ impl<'a> Receiver<'a> {
                     if revision.number > next() {
                         return Ok(Ok(WatchEnd::MissedRevision(next())));
                     }
+                    let earliest_ms = if revision.number <= written_unwatched { caught_up_ms } else { 0 };
                     // Some releases of etcd repeat events. The hash shows if a repeated one was not the same.
                     if revision.number == next()
-                        && let Err(problem) = self.chain.append(&Revision { time_ms, ..revision })
+                        && let Err(problem) = self.chain.append(&Revision { time_ms, earliest_ms, ..revision })
                     {
                         return Ok(Err(problem));
                     }
@@ -192,6 +194,11 @@ impl<'a> Receiver<'a> {
             // The answer from one tick ago is the one that has had time to be saved.
             chain.last_seen.set(earlier.replace((asked_ms, answer.status.revision)));
             let received = chain.received.get();
+            if received >= answer.status.revision {
+                chain.caught_up_ms.set(asked_ms);
+            } else if let Some((time_ms, _)) = chain.last_seen.get().filter(|(_, revision)| *revision <= received) {
+                chain.caught_up_ms.set(time_ms);
+            }
             if received >= answer.status.revision || received != progress.0 {
                 progress = (received, Instant::now());
             } else if progress.1.elapsed() > STALL_TIMEOUT {

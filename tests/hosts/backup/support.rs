@@ -47,8 +47,9 @@ impl Lab {
     pub fn follow<'a>(&'a self, name: &'a str, environment: &str) -> Follower<'a> {
         self.write(&format!("{name}.log"), "");
         let command = Self::scaleup_line("backup --follow");
-        let process =
-            self.in_background(&format!("{environment}\necho $$ >{name}.pid; exec {command} >{name}.log 2>&1"));
+        // It runs in a subshell, because nsenter stops itself for good when its own child gets SIGSTOP.
+        let script = format!("{environment}\n(echo $BASHPID >{name}.pid; exec {command} >{name}.log 2>&1); exit");
+        let process = self.in_background(&script);
         let follower = Follower { lab: self, name, process };
         follower.await_saying("Saving every change");
         follower

@@ -68,8 +68,8 @@ impl<'a> Trials<'a> {
             };
             world.machines.iter().flat_map(|machine| machine.data.values().map(count)).collect()
         };
-        require(matches!(run.outcome, Some(Ok(Ending::DryRun))), "it found nothing to do", &run)?;
         require(run.calls.iter().all(|call| call.kind == CallKind::Reading), "it made a change", &run)?;
+        require(matches!(run.outcome, Some(Ok(Ending::DryRun))), "it did not end with a plan to carry out", &run)?;
         require(entries(&run.world) == entries(&self.job.start), "it left an entry in the raft log", &run)
     }
 

@@ -32,9 +32,11 @@ mutant a-dry-run-goes-ahead upgrade reconcile/session.rs \
 mutant changes-are-not-recorded shrink_to_one gate/mod.rs \
   'self.changes.update(|changes| changes + 1);' 'if !BROKEN { ORIGINAL }'
 
+# The copy shares the built dependencies. With the same profile it would share the name of the test binary too, and cargo
+# would later take the copy's binary for an up-to-date build of the real source.
 run_job() {
-  cargo test --quiet --locked --manifest-path "$copy/Cargo.toml" --target-dir target --bin scaleup -- \
-    --exact "simulation::tests::$1"
+  cargo test --quiet --locked --manifest-path "$copy/Cargo.toml" --target-dir target \
+    --config profile.test.package.scaleup.debug=false --bin scaleup -- --exact "simulation::tests::$1"
 }
 
 # With no switch on, the jobs must pass. Otherwise a copy that doesn't build would seem to catch every mutant.

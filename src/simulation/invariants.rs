@@ -18,7 +18,8 @@ pub struct Checks {
     pub has_changed_cluster: bool,
     /// Whether the operator has been told that the job is done. After that, nobody would repeat its flags.
     pub is_reported_done: bool,
-    /// Whether the operator has been told that a leaving host could not be retired, and needs another run.
+    /// Whether the operator has been told that a host needs another run, because it could not be retired or a recovery left
+    /// it out.
     pub is_told_to_run_again: bool,
     current_change: String,
     had_quorum: bool,

@@ -57,8 +57,9 @@ impl Operator for SimulatedOperator {
     }
 
     fn warn(&self, warnings: &[Problem]) {
-        let is_not_retired = |warning: &Problem| warning.cause.starts_with("not cleaned up");
-        self.shared.lock().world.checks.is_told_to_run_again |= warnings.iter().any(is_not_retired);
+        let needs_another_run =
+            |warning: &Problem| ["not cleaned up", "left out:"].iter().any(|start| warning.cause.starts_with(start));
+        self.shared.lock().world.checks.is_told_to_run_again |= warnings.iter().any(needs_another_run);
         self.transcript.borrow_mut().extend(warnings.iter().map(|warning| format!("warning: {}", warning.cause)));
     }
 

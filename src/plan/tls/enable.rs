@@ -115,6 +115,9 @@ pub fn plan_move_to_tls(inputs: &Inputs<'_>, findings: &mut Findings, members: &
             pass.extend(roll.map(|roll| checked_roll(inputs, findings, member, roll)));
         }
     }
+    // After an interrupted run, a member may listen with TLS while its stored URL is still plain. No peer can connect to it,
+    // so that URL is corrected before any other member restarts.
+    passes[1].sort_by_key(|operation| operation.roll().is_some_and(|roll| roll.restarts));
     let issues = |operation: &Operation| {
         let mut ports = operation.config().client.tls.iter().chain(&operation.config().peer.tls);
         ports.any(|tls| matches!(tls.provision, Provision::Issue { .. }))

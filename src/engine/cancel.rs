@@ -37,6 +37,7 @@ impl Interruption {
     pub async fn cuts_short<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let mut requests = self.requested.subscribe();
         tokio::select! {
+            biased;
             value = work => Ok(value),
             _ = requests.wait_for(|is_requested| *is_requested) => Err(Self::problem()),
         }

@@ -19,6 +19,8 @@ pub struct World {
     /// The state in each snapshot that has been taken, by the snapshot's checksum.
     pub snapshots: BTreeMap<u32, State>,
     pub checks: Checks,
+    /// The cluster tokens that etcd has been given, in order.
+    cluster_tokens: Vec<String>,
     last_number: u32,
 }
 
@@ -38,6 +40,17 @@ impl World {
             return Some(from);
         }
         self.machines.iter().position(|machine| machine.is_on && url.address.ip() == Some(machine.address))
+    }
+
+    /// Returns a token's number. Member IDs come from that, and not from the random token, so that a trial can be repeated.
+    /// `SEED` gives other IDs, and with them another order of the members.
+    pub fn number_of_token(&mut self, token: &str) -> String {
+        let known = self.cluster_tokens.iter().position(|known| known == token);
+        let number = known.unwrap_or_else(|| {
+            self.cluster_tokens.push(token.to_owned());
+            self.cluster_tokens.len() - 1
+        });
+        format!("{number} {}", std::env::var("SEED").unwrap_or_default())
     }
 
     /// Returns a number that has not been used, for a process ID or a write.

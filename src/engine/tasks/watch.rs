@@ -16,6 +16,7 @@ pub const UNUSED_PEER_PORT: u16 = 1;
 /// Runs `work`, but fails at once if the unit stops or restarts. Any failure gets the relevant lines of the journal.
 pub async fn watched<T>(target: &Target<'_>, work: impl Future<Output = Result<T>>) -> Result<T> {
     let result = tokio::select! {
+        biased;
         result = work => result,
         problem = death(target) => Err(problem),
     };

@@ -189,7 +189,7 @@ impl World {
         let has_published = |member: &Member| !member.client_urls.is_empty();
         if settings.get("initial-cluster-state") != Some("existing") {
             let alone = format!("{}={own_url}", settings.name());
-            let token = settings.get("initial-cluster-token").unwrap_or("etcd-cluster");
+            let token = &self.number_of_token(settings.get("initial-cluster-token").unwrap_or("etcd-cluster"));
             let data = initial_data(settings.name(), settings.get("initial-cluster").unwrap_or(&alone), token);
             if fetched.is_some_and(|(_, members)| members.get(&data.id).is_some_and(has_published)) {
                 return Err("the member has already been bootstrapped".into());

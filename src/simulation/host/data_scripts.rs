@@ -147,13 +147,14 @@ impl World {
     }
 
     pub fn unpack_snapshot(&mut self, host: usize, arguments: &[&str], out: &mut Output) -> Result<(), String> {
-        let (machine, folder, bump) = (&mut self.machines[host], arguments[0], arguments[5].parse::<i64>().unwrap());
         let flag = |name: &str| arguments.iter().find_map(|argument| argument.strip_prefix(name)).unwrap();
+        let token = self.number_of_token(flag("--initial-cluster-token="));
+        let (machine, folder, bump) = (&mut self.machines[host], arguments[0], arguments[5].parse::<i64>().unwrap());
         let checksum = machine.snapshot_files.remove(&format!("{folder}/snapshot.db")).ok_or("there is no snapshot")?;
         let State { mut keys, auth, .. } = self.snapshots[&checksum].clone();
         keys.revision += bump;
         keys.compacted = keys.revision;
-        let mut data = initial_data(flag("--name="), flag("--initial-cluster="), flag("--initial-cluster-token="));
+        let mut data = initial_data(flag("--name="), flag("--initial-cluster="), &token);
         data.log.push(Entry { term: 1, command: Command::Restore(keys, auth) });
         data.committed = data.log.len();
         machine.data.insert(format!("{folder}/data"), data);

@@ -62,6 +62,7 @@ impl<'r, 'a> StallTimeout<'r, 'a> {
             })
         });
         tokio::select! {
+        biased;
             result = attempting => result,
             problem = self.watch() => Err(problem),
         }

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::segment::SegmentHeader;
+use super::now_ms;
+use super::segment::{SegmentHeader, segment_name};
 use super::snapshot::{self, Reason, Snapshot, SnapshotId};
 use super::store::{Listed, Store, from_json};
 use crate::problem::{Problem, Result};
 
 pub(super) const REQUESTS_AT_ONCE: usize = 8;
+/// The longest that a run may take between saving a cluster file and its manifest.
+const MANIFEST_DELAY_MS: i64 = 60_000;
 const DAMAGED_SNAPSHOT: &str = "Run `scaleup backup` to save a new snapshot. To stop this warning, delete the objects \
                                 of the damaged one.";
 
@@ -23,13 +26,15 @@ pub struct Catalog {
     pub(super) orphans: Vec<Listed>,
 }
 
-/// A timeline's segments, gaps and hashes, each in ascending order.
+/// A timeline's segments, gaps, disputes and hashes, each in ascending order.
 pub struct Changes {
     pub timeline: String,
     /// The first revision of each segment.
     pub segments: Vec<i64>,
     /// The first and the last revision of each gap.
     pub gaps: Vec<(i64, i64)>,
+    /// The first and the last of each run of revisions that failed the comparison with the cluster's hash.
+    pub disputes: Vec<(i64, i64)>,
     pub hashes: Vec<i64>,
 }
 
@@ -69,7 +74,28 @@ impl Catalog {
             }
         }
         catalog.snapshots.sort_by_key(|snapshot| (snapshot.timeline.clone(), snapshot.revision, snapshot.time_ms));
+        catalog.note_lost_manifests(store);
         Ok(catalog)
+    }
+
+    /// A snapshot's cluster file is saved just before its manifest. So one that is newer than every whole snapshot, and
+    /// has long had no manifest, shows that the latest backup is lost.
+    fn note_lost_manifests(&mut self, store: &Store) {
+        let newest = self.snapshots.iter().map(|snapshot| snapshot.id.time_ms()).max().flatten();
+        for object in self.orphans.iter().filter(|object| object.name.contains(".cluster.json")) {
+            let id = SnapshotId::of_object(&object.name);
+            if id.time_ms() > newest && now_ms().saturating_sub(object.modified_ms) > MANIFEST_DELAY_MS {
+                self.damage.push(store.missing(&id.manifest()).remedy("Run `scaleup backup` to save a new snapshot."));
+                self.damaged.push(id);
+            }
+        }
+    }
+
+    /// Returns the newest snapshot that has the key of a snapshot's CA. A backup lacks the key if every host that has it
+    /// was down.
+    pub(super) fn holder_of_ca(&self, snapshot: &Snapshot) -> Option<&Snapshot> {
+        let holders = self.snapshots.iter().filter(|other| other.has_ca && other.ca_sha256 == snapshot.ca_sha256);
+        holders.max_by_key(|holder| holder.time_ms)
     }
 
     /// Returns the snapshots that may be restored without being asked for by their revision.
@@ -100,24 +126,41 @@ fn with_all_objects(store: &Store, snapshot: Snapshot, listed: &[Listed]) -> Res
     Ok(snapshot)
 }
 
+/// Returns the first and the last revision in each object's name, in ascending order.
+fn revisions_in(listed: Vec<Listed>) -> Vec<(i64, i64)> {
+    let parse = |object: Listed| {
+        let stem = object.name.trim_end_matches(".json");
+        let (first, last) = stem.split_once('-').unwrap_or((stem, stem));
+        let number = |text: &str| text.parse().ok().filter(|number| (1..i64::MAX).contains(number));
+        number(first).zip(number(last))
+    };
+    let mut revisions: Vec<(i64, i64)> = listed.into_iter().filter_map(parse).collect();
+    revisions.sort_unstable();
+    revisions
+}
+
 impl Changes {
     pub async fn read(store: &Store, timeline: &str) -> Result<Self> {
-        let numbers = async |kind: &str| {
-            let listed = store.list(&format!("timelines/{timeline}/{kind}")).await?;
-            let parse = |object: Listed| {
-                let stem = object.name.trim_end_matches(".json");
-                let (first, last) = stem.split_once('-').unwrap_or((stem, stem));
-                let number = |text: &str| text.parse().ok().filter(|number| (1..i64::MAX).contains(number));
-                number(first).zip(number(last))
-            };
-            let mut numbers: Vec<(i64, i64)> = listed.into_iter().filter_map(parse).collect();
-            numbers.sort_unstable();
-            Ok::<_, Problem>(numbers)
-        };
-        let firsts = |numbers: Vec<(i64, i64)>| numbers.into_iter().map(|(first, _)| first).collect();
-        let hashes = firsts(numbers("hashes").await?);
-        let segments = firsts(numbers("changes").await?);
-        Ok(Self { timeline: timeline.to_owned(), segments, gaps: numbers("gaps").await?, hashes })
+        Self::read_since(store, timeline, 0).await
+    }
+
+    /// Like `read`, but may leave out the segments that end before `revision`. A busy cluster has hundreds of thousands.
+    pub async fn read_since(store: &Store, timeline: &str, revision: i64) -> Result<Self> {
+        let folder = |kind: &str| format!("timelines/{timeline}/{kind}");
+        let firsts = |listed| -> Vec<i64> { revisions_in(listed).into_iter().map(|(first, _)| first).collect() };
+        let hashes = firsts(store.list(&folder("hashes")).await?);
+        let mut segments = Vec::new();
+        // A segment's name doesn't show where it ends, so the listing starts earlier until it has one that begins in time.
+        for earlier_by in [1 << 12, 1 << 20, i64::MAX] {
+            let after = revision.saturating_sub(earlier_by).max(0);
+            segments = firsts(store.list_after(&folder("changes"), &segment_name(timeline, after)).await?);
+            if after == 0 || segments.first().is_some_and(|first| *first <= revision) {
+                break;
+            }
+        }
+        let gaps = revisions_in(store.list(&folder("gaps")).await?);
+        let disputes = revisions_in(store.list(&folder("disputes")).await?);
+        Ok(Self { timeline: timeline.to_owned(), segments, gaps, disputes, hashes })
     }
 
     pub async fn last_header(&self, store: &Store) -> Result<Option<SegmentHeader>> {

@@ -9,7 +9,9 @@ mod point;
 mod rebuild;
 mod records;
 mod retention;
+mod secrets;
 mod segment;
+mod segment_check;
 mod snapshot;
 mod store;
 #[cfg(test)]
@@ -22,8 +24,10 @@ pub use self::point::{Point, Target, options_for};
 pub use self::rebuild::{Rebuilt, rebuild};
 pub use self::records::{BackupStatus, FollowerRecord, HashRecord, VerificationRecord};
 pub use self::retention::apply_retention;
+pub use self::secrets::{SavedAuthority, Secrets};
 pub use self::segment::{claim_gap, save_segment};
-pub use self::snapshot::{Reason, SavedAuthority, Snapshot, SnapshotId};
+pub use self::segment_check::damaged_segments;
+pub use self::snapshot::{Reason, Snapshot, SnapshotId};
 pub use self::store::Store;
 pub use self::timeline::{LastSaved, checksum_in, has_lost_majority};
 

@@ -3,7 +3,7 @@
 use super::catalog::{Catalog, Changes};
 use super::records::FollowerRecord;
 use super::segment::segment_name;
-use super::snapshot::Snapshot;
+use super::snapshot::{Reason, Snapshot};
 use super::store::Store;
 use super::timeline::number_of;
 use crate::problem::{Problem, Result};
@@ -99,7 +99,7 @@ impl Point {
                     .ok_or_else(|| refusal(format!("revision {revision} is not in the backup"), SEE_LIST));
             }
         };
-        Ok((snapshot, Changes::read(store, &snapshot.timeline).await?))
+        Ok((snapshot, Changes::read_since(store, &snapshot.timeline, snapshot.revision).await?))
     }
 
     /// Returns the nearest snapshot of each timeline that has this revision.
@@ -111,7 +111,8 @@ impl Point {
     ) -> Result<Vec<(&'c Snapshot, Changes)>> {
         let mut found = Vec::new();
         for (timeline, snapshots) in catalog.timelines().filter(|(timeline, _)| self.allows(timeline)) {
-            let changes = Changes::read(store, timeline).await?;
+            let earlier = snapshots.iter().rfind(|one| one.reason != Reason::BeforeRestore && one.revision <= revision);
+            let changes = Changes::read_since(store, timeline, earlier.map_or(revision, |one| one.revision)).await?;
             let nearest = snapshots.iter().rfind(|snapshot| snapshot.revision == revision);
             let nearest = match nearest {
                 Some(exact) => Some(exact),
@@ -184,4 +185,19 @@ impl Point {
             _ => Ok(()),
         }
     }
+}
+
+/// Returns the problem with a point that is rebuilt from revisions that failed the comparison with the cluster's hash.
+/// The point is known to be right up to `proved`.
+pub(super) fn dispute_of(store: &Store, changes: &Changes, proved: i64, revision: i64) -> Option<Problem> {
+    let (first, last) =
+        changes.disputes.iter().find(|(first, last)| *first <= revision && revision.min(*last) > proved)?;
+    let cause = format!(
+        "revisions {first} to {last} MAY BE WRONG: after them, the saved changes did not match the cluster's hash"
+    );
+    let remedy = format!(
+        "To use the last point before them, give {}. One of them is used only if you name it with --at-revision.",
+        options_for(&changes.timeline, proved.max(first - 1))
+    );
+    Some(Problem::new(cause).at(&store.location).remedy(remedy))
 }

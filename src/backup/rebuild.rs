@@ -6,9 +6,10 @@ use futures::{StreamExt, stream};
 
 use super::catalog::{Catalog, Changes, REQUESTS_AT_ONCE};
 use super::encoding::is_damage;
-use super::point::{Point, Reached, SEE_LIST, Target, missing_after, options_for, whole_up_to};
+use super::point::{Point, Reached, SEE_LIST, Target, dispute_of, missing_after, options_for, whole_up_to};
 use super::records::{HashRecord, hash_name};
-use super::snapshot::{SavedAuthority, Snapshot};
+use super::secrets::Secrets;
+use super::snapshot::Snapshot;
 use super::store::Store;
 use crate::etcd::ClusterFile;
 use crate::etcd::database::{Database, ExtendedDatabase, Fault, History, RevisionFile, Rewrite};
@@ -31,8 +32,8 @@ pub struct Rebuilt {
     /// The last revision at which the result was compared with the hash that the live cluster gave.
     pub hashed_revision: Option<i64>,
     pub cluster_file: ClusterFile,
-    pub authorities: Vec<SavedAuthority>,
-    /// The damage that was found in the store, and that the result doesn't depend on.
+    pub secrets: Secrets,
+    /// The damage that was found in the store, and that didn't stop the rebuilding.
     pub damage: Vec<Problem>,
 }
 
@@ -41,7 +42,7 @@ struct Base {
     snapshot: Snapshot,
     database: Database,
     cluster_file: ClusterFile,
-    authorities: Vec<SavedAuthority>,
+    secrets: Secrets,
 }
 
 /// Writes the snapshot file of `point` to `empty`. `disables_auth` is for a copy that is only to be tested.
@@ -52,12 +53,12 @@ pub async fn rebuild(store: &Store, point: Point, empty: File, disables_auth: bo
         read => (read?, Vec::new()),
     };
     let catalog = Catalog::read(store).await?;
-    let (nearest, changes) = point.nearest(store, &catalog).await?;
+    let (nearest, mut changes) = point.nearest(store, &catalog).await?;
     if nearest.is_encrypted {
         store.keys.identities()?;
     }
     damage.extend(catalog.damage.iter().cloned());
-    let base = load_base(store, &catalog, nearest, &changes, &mut damage).await?;
+    let base = load_base(store, &catalog, nearest, &mut changes, &mut damage).await?;
     let (later, reached) = read_later(store, &changes, &base.snapshot, nearest, point.target).await?;
     point.confirm(store, &catalog, (&changes.timeline, reached), followed.as_ref()).await?;
     let hash = last_hash(store, &changes, base.snapshot.revision, reached.revision).await?;
@@ -66,7 +67,15 @@ pub async fn rebuild(store: &Store, point: Point, empty: File, disables_auth: bo
         damage.push(missing.remedy("Run `scaleup backup` to save a new snapshot and its hash."));
     }
 
-    let Base { snapshot, database, mut cluster_file, authorities } = base;
+    let Base { snapshot, database, mut cluster_file, mut secrets } = base;
+    if !snapshot.has_ca
+        && let Some(holder) = catalog.holder_of_ca(&snapshot)
+    {
+        match store.load_secrets(holder).await {
+            Ok(held) => secrets.authorities = held.authorities,
+            Err(problem) => damage.push(problem.remedy("Supply the CA's key with etcd_ca_key_file.")),
+        }
+    }
     let source = ExtendedDatabase { base: database, base_revision: snapshot.revision, later };
     let building = in_background(move || {
         // A hash that was recorded before the snapshot's own compaction covers history that the snapshot lacks.
@@ -99,32 +108,28 @@ pub async fn rebuild(store: &Store, point: Point, empty: File, disables_auth: bo
     }
     cluster_file.snapshot_sha256 = sha256;
     let (Reached { revision, time_ms, .. }, hashed_revision) = (reached, hashes.map(|(record, _)| record.revision));
-    Ok(Rebuilt {
-        file,
-        database,
-        base: snapshot,
-        revision,
-        time_ms,
-        hashed_revision,
-        cluster_file,
-        authorities,
-        damage,
-    })
+    if let Some(problem) = dispute_of(store, &changes, hashed_revision.unwrap_or(snapshot.revision), revision) {
+        if !matches!(point.target, Target::Revision(_)) {
+            return Err(problem);
+        }
+        damage.push(problem);
+    }
+    Ok(Rebuilt { file, database, base: snapshot, revision, time_ms, hashed_revision, cluster_file, secrets, damage })
 }
 
-/// Loads `nearest`. If that is damaged, loads an earlier snapshot from which the saved changes reach it.
+/// Loads `nearest`. If that is damaged, loads an earlier snapshot from which the saved changes reach it, and
+/// extends `changes` back to that one.
 async fn load_base(
     store: &Store,
     catalog: &Catalog,
     nearest: &Snapshot,
-    changes: &Changes,
+    changes: &mut Changes,
     damage: &mut Vec<Problem>,
 ) -> Result<Base> {
     let load = async |snapshot: &Snapshot| {
-        let (cluster_file, authorities) =
-            (store.load_cluster_file(snapshot).await?, store.load_authorities(snapshot).await?);
+        let (cluster_file, secrets) = (store.load_cluster_file(snapshot).await?, store.load_secrets(snapshot).await?);
         let database = Database::open(store.load_database(snapshot).await?).map_err(Problem::new)?;
-        Ok::<_, Problem>(Base { snapshot: snapshot.clone(), database, cluster_file, authorities })
+        Ok::<_, Problem>(Base { snapshot: snapshot.clone(), database, cluster_file, secrets })
     };
     let failure = match load(nearest).await {
         Ok(base) => return Ok(base),
@@ -132,6 +137,7 @@ async fn load_base(
         Err(problem) => problem.remedy(format!("Choose an earlier point with --at-revision. {SEE_LIST}")),
     };
     let in_timeline = catalog.timelines().find(|(timeline, _)| *timeline == nearest.timeline).unwrap_or_default().1;
+    *changes = Changes::read(store, &nearest.timeline).await?;
     let spans = changes.spans(store, in_timeline).await.unwrap_or_default();
     let span = spans.iter().find(|span| span.snapshots.iter().any(|snapshot| snapshot.id == nearest.id));
     let others = span.iter().flat_map(|span| &span.snapshots).rev().skip_while(|snapshot| snapshot.id != nearest.id);

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::catalog::{Catalog, Changes, Span};
-use super::records::hash_name;
+use super::records::{dispute_name, hash_name};
 use super::segment::{gap_name, segment_name};
 use super::snapshot::{self, Reason, Snapshot, SnapshotId};
 use super::store::Store;
+use super::timeline::number_of;
 use crate::problem::Result;
 use crate::spec::Keep;
 
@@ -38,6 +39,8 @@ pub(super) fn kept_snapshots<'c>(catalog: &'c Catalog, keep: &Keep, now_ms: i64)
         catalog.snapshots.iter().rev().filter(|snapshot| now_ms.saturating_sub(snapshot.time_ms) < WAY_BACK_MS);
     let ways_back = recent.filter(|snapshot| snapshot.reason != Reason::Regular || ends_a_timeline(snapshot));
     kept.extend(ways_back.map(|snapshot| &snapshot.id));
+    let without_ca = catalog.snapshots.iter().filter(|snapshot| !snapshot.has_ca);
+    kept.extend(without_ca.filter_map(|snapshot| catalog.holder_of_ca(snapshot)).map(|holder| &holder.id));
     kept
 }
 
@@ -54,12 +57,34 @@ fn outdated_changes(changes: &Changes, oldest_base: i64, kept: &[&Snapshot]) -> 
     let last_outdated = changes.segments.partition_point(|first| *first <= oldest_base.saturating_add(1));
     let (outdated, rest) = changes.segments.split_at(last_outdated.saturating_sub(usize::from(!kept.is_empty())));
     let gaps = changes.gaps.iter().filter(|(first, _)| rest.first().is_none_or(|next| first < next));
+    let disputes = changes.disputes.iter().filter(|(_, last)| rest.first().is_none_or(|next| last < next));
     let is_needed =
         |revision: i64| revision >= oldest_base || kept.iter().any(|snapshot| snapshot.revision == revision);
     (outdated.iter().map(|first| segment_name(timeline, *first)))
         .chain(gaps.map(|(first, last)| gap_name(timeline, *first, *last)))
+        .chain(disputes.map(|(first, last)| dispute_name(timeline, *first, *last)))
         .chain(changes.hashes.iter().filter(|one| !is_needed(**one)).map(|revision| hash_name(timeline, *revision)))
         .collect()
+}
+
+/// Returns the objects of the earlier timelines that have lost all their snapshots, and have not grown for a week.
+async fn changes_without_snapshot(store: &Store, catalog: &Catalog, now_ms: i64) -> Result<Vec<String>> {
+    // A damaged snapshot may be repaired, and doesn't show which timeline it needs.
+    let Some(latest) = catalog.latest().filter(|_| catalog.damaged.is_empty()) else { return Ok(Vec::new()) };
+    let mut objects = Vec::new();
+    for timeline in store.list_folders("timelines").await? {
+        if number_of(&timeline) >= number_of(&latest.timeline) || catalog.timelines().any(|(name, _)| name == timeline)
+        {
+            continue;
+        }
+        let changes = Changes::read(store, &timeline).await?;
+        if let Ok(last) = changes.last_header(store).await
+            && last.is_none_or(|last| now_ms.saturating_sub(last.time_ms) > WAY_BACK_MS)
+        {
+            objects.extend(outdated_changes(&changes, i64::MAX, &[]));
+        }
+    }
+    Ok(objects)
 }
 
 /// Applies retention, and returns how many snapshots it deleted. Call it only after a snapshot has been saved.
@@ -67,7 +92,7 @@ pub async fn apply_retention(store: &Store, now_ms: i64) -> Result<usize> {
     let catalog = Catalog::read(store).await?;
     let mut kept = kept_snapshots(&catalog, &store.keep, now_ms);
     let start_ms = now_ms.saturating_sub(store.keep.changes.as_millis() as i64);
-    let mut outdated = Vec::new();
+    let mut outdated = changes_without_snapshot(store, &catalog, now_ms).await?;
     for (timeline, snapshots) in catalog.timelines() {
         let changes = Changes::read(store, timeline).await?;
         // If a segment is damaged, it is not known what depends on what. So that timeline is left as it is.

@@ -8,6 +8,7 @@ use tokio::sync::mpsc::{Receiver, channel};
 use tokio::task::spawn_blocking;
 
 use super::encoding::{ChunkReader, ChunkWriter, damaged};
+use super::secrets::Secrets;
 use super::store::{Store, from_json, to_json};
 use crate::etcd::snapshot::Verifier;
 use crate::etcd::spool::Spool;
@@ -50,20 +51,11 @@ pub struct Snapshot {
     pub sha256: String,
     pub is_encrypted: bool,
     pub has_ca: bool,
+    /// The hash of the CAs' certificates, whether or not their keys are saved. Only an encrypted snapshot has it.
+    pub ca_sha256: Option<String>,
+    pub has_token_keys: bool,
     /// Whether the member's hash of `revision` was saved with it.
     pub has_hash: bool,
-}
-
-/// A CA's certificates and key, in PEM. These fields are a stored format.
-#[derive(Serialize, Deserialize)]
-pub struct SavedAuthority {
-    pub certificates: String,
-    pub key: String,
-}
-
-#[derive(Serialize, Deserialize)]
-struct SavedAuthorities {
-    authorities: Vec<SavedAuthority>,
 }
 
 impl SnapshotId {
@@ -100,9 +92,13 @@ impl Snapshot {
         self.id.object("db", self.is_encrypted)
     }
 
+    fn has_secrets(&self) -> bool {
+        self.has_ca || self.has_token_keys
+    }
+
     /// Returns every object but the manifest. The database is the first.
     pub(super) fn objects(&self) -> Vec<String> {
-        let kinds = ["db", "cluster.json"].into_iter().chain(self.has_ca.then_some("ca.json"));
+        let kinds = ["db", "cluster.json"].into_iter().chain(self.has_secrets().then_some("secrets.json"));
         kinds.map(|kind| self.id.object(kind, self.is_encrypted)).collect()
     }
 }
@@ -123,19 +119,26 @@ impl Store {
         self.delete(vec![id.object("db", self.encrypts())]).await.ok();
     }
 
-    /// Saves the rest of a snapshot. `authorities` is saved only if `snapshot.has_ca`.
+    /// Saves the rest of a snapshot. `secrets` is saved only if the manifest says that there are some.
     pub async fn finish_snapshot(
         &self,
         snapshot: &Snapshot,
         cluster_file: &ClusterFile,
-        authorities: Vec<SavedAuthority>,
+        secrets: &Secrets,
     ) -> Result<()> {
-        let contents =
-            [serde_json::to_vec(cluster_file).map_err(Problem::new)?, to_json(&SavedAuthorities { authorities })];
-        for (name, content) in snapshot.objects()[1..].iter().zip(contents) {
-            self.put(name, self.keys.encode_bytes(&content)?).await?;
+        let contents = [serde_json::to_vec(cluster_file).map_err(Problem::new)?, to_json(secrets)];
+        let saving = async {
+            for (name, content) in snapshot.objects()[1..].iter().zip(contents) {
+                self.put(name, self.keys.encode_bytes(&content)?).await?;
+            }
+            self.put(&snapshot.id.manifest(), to_json(snapshot)).await
+        };
+        let saved = saving.await;
+        // The objects would look like a backup that has lost its manifest. That may exist, if only the answer was lost.
+        if saved.is_err() && self.delete(vec![snapshot.id.manifest()]).await.is_ok() {
+            self.delete(snapshot.objects()).await.ok();
         }
-        self.put(&snapshot.id.manifest(), to_json(snapshot)).await
+        saved
     }
 
     /// Copies a snapshot's database to an unnamed file, and checks it against its hash and its manifest.
@@ -172,10 +175,10 @@ impl Store {
         self.load_part(snapshot, "cluster.json", ClusterFile::parse).await
     }
 
-    pub(super) async fn load_authorities(&self, snapshot: &Snapshot) -> Result<Vec<SavedAuthority>> {
-        if !snapshot.has_ca {
-            return Ok(Vec::new());
+    pub(super) async fn load_secrets(&self, snapshot: &Snapshot) -> Result<Secrets> {
+        if !snapshot.has_secrets() {
+            return Ok(Secrets::default());
         }
-        Ok(self.load_part(snapshot, "ca.json", from_json::<SavedAuthorities>).await?.authorities)
+        self.load_part(snapshot, "secrets.json", from_json).await
     }
 }

@@ -5,13 +5,16 @@ use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use hyper::body::Bytes;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, WriteMultipart};
+use object_store::{
+    ClientConfigKey, Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, WriteMultipart,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{Receiver, Sender};
@@ -27,6 +30,7 @@ const CLUSTER_FOLDER: &str = "default";
 /// A large object moves in parts of this size. The timeout applies to each, so no backup is too large for it.
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 3;
+/// How long a request may take, unless `AWS_TIMEOUT` says otherwise.
 const REQUEST_TIMEOUT: &str = "2m";
 /// The most that is read of an object that is held in memory.
 const LARGEST_SMALL_OBJECT: u64 = 512 << 20;
@@ -66,6 +70,23 @@ pub(super) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(json).map(|versioned: Versioned<T>| versioned.fields).map_err(damaged)
 }
 
+/// Keeps only the message of an S3 error. The rest has a request ID, which would make each repeat look like a new failure.
+fn without_xml(cause: &str) -> String {
+    let message = cause.split_once("<Message>").and_then(|(_, rest)| rest.split_once("</Message>"));
+    match cause.split_once('<').zip(message) {
+        Some(((status, _), (message, _))) => format!("{status}{}", message.trim_end_matches('.')),
+        None => cause.to_owned(),
+    }
+}
+
+/// This must come before every write, since object_store would create a missing folder open to all users.
+fn create_private_folder(location: &Location) -> Result<()> {
+    let Location::Folder(path) = location else { return Ok(()) };
+    DirBuilder::new().recursive(true).mode(0o700).create(path.join(CLUSTER_FOLDER)).map_err(|error| {
+        Problem::new(format!("can't be created: {error}")).at(path.display()).remedy("Correct etcd_backup_to.")
+    })
+}
+
 impl Store {
     /// Opens a store to read it. A folder must exist.
     pub fn open(spec: &BackupSpec) -> Result<Self> {
@@ -79,9 +100,10 @@ impl Store {
             Location::S3 { bucket, prefix } => {
                 let retries =
                     RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(180), ..RetryConfig::default() };
+                let timeout = std::env::var("AWS_TIMEOUT").unwrap_or_else(|_| REQUEST_TIMEOUT.into());
                 // Plain HTTP is used only if the operator's own endpoint starts with http://.
                 let bucket = (AmazonS3Builder::from_env().with_bucket_name(bucket).with_allow_http(true))
-                    .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT)
+                    .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), timeout)
                     .with_retry(retries)
                     .build()
                     .map_err(|error| unusable(error).remedy("Check the AWS_* environment variables."))?;
@@ -102,11 +124,7 @@ impl Store {
             return Err(problem
                 .remedy("Correct one of the two. `age-keygen -y FILE` prints the public key of an identity file."));
         }
-        if let Location::Folder(path) = &spec.location {
-            DirBuilder::new().recursive(true).mode(0o700).create(path.join(CLUSTER_FOLDER)).map_err(|error| {
-                Problem::new(format!("can't be created: {error}")).at(path.display()).remedy("Correct etcd_backup_to.")
-            })?;
-        }
+        create_private_folder(&spec.location)?;
         Self::open(spec)
     }
 
@@ -133,7 +151,8 @@ impl Store {
                 "Check that the bucket exists, and the endpoint and credentials in the AWS_* variables."
             }
         };
-        Problem::root_cause(error).context(format!("can't be {attempt}")).at(self.place_of(name)).remedy(remedy)
+        let cause = without_xml(&Problem::root_cause(error).cause);
+        Problem::new(cause).context(format!("can't be {attempt}")).at(self.place_of(name)).remedy(remedy)
     }
 
     pub(super) async fn get(&self, name: &str) -> Result<Option<Bytes>> {
@@ -154,6 +173,7 @@ impl Store {
 
     pub(super) async fn put(&self, name: &str, content: Vec<u8>) -> Result<()> {
         debug!(object = %name, bytes = content.len(), "backup object written");
+        create_private_folder(&self.location)?;
         self.objects
             .put(&name.into(), content.into())
             .await
@@ -164,6 +184,7 @@ impl Store {
     /// Writes an object unless there is one of that name. Returns whether it did.
     pub(super) async fn create(&self, name: &str, content: Vec<u8>) -> Result<bool> {
         debug!(object = %name, bytes = content.len(), "backup object created");
+        create_private_folder(&self.location)?;
         match self.objects.put_opts(&name.into(), content.into(), PutMode::Create.into()).await {
             Ok(_) => Ok(true),
             Err(Error::AlreadyExists { .. }) => Ok(false),
@@ -184,7 +205,20 @@ impl Store {
     }
 
     pub(super) async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
-        let listed = self.objects.list(Some(&folder.into())).map_ok(|object| Listed {
+        self.collect_listing(folder, self.objects.list(Some(&folder.into()))).await
+    }
+
+    /// Lists the objects of a folder whose names sort after `object`.
+    pub(super) async fn list_after(&self, folder: &str, object: &str) -> Result<Vec<Listed>> {
+        self.collect_listing(folder, self.objects.list_with_offset(Some(&folder.into()), &object.into())).await
+    }
+
+    async fn collect_listing(
+        &self,
+        folder: &str,
+        objects: BoxStream<'_, Result<ObjectMeta, Error>>,
+    ) -> Result<Vec<Listed>> {
+        let listed = objects.map_ok(|object| Listed {
             name: object.location.filename().unwrap_or_default().to_owned(),
             bytes: object.size,
             modified_ms: object.last_modified.timestamp_millis(),
@@ -226,6 +260,7 @@ impl Store {
 
     /// Writes a large object, and returns its size.
     pub(super) async fn upload(&self, name: &str, mut chunks: Receiver<Vec<u8>>) -> Result<u64> {
+        create_private_folder(&self.location)?;
         let unwritable = |error| self.problem("written", name, &error);
         let parts = self.objects.put_multipart(&name.into()).await.map_err(unwritable)?;
         let (mut parts, mut bytes) = (WriteMultipart::new_with_chunk_size(parts, PART_BYTES), 0);

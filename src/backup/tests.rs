@@ -68,9 +68,11 @@ impl Fixture {
             sha256: opened.sha256.clone(),
             is_encrypted: false,
             has_ca: false,
+            ca_sha256: None,
+            has_token_keys: false,
             has_hash: false,
         };
-        self.store.finish_snapshot(&snapshot, &ClusterFile::new(opened.sha256), Vec::new()).await.unwrap();
+        self.store.finish_snapshot(&snapshot, &ClusterFile::new(opened.sha256), &Secrets::default()).await.unwrap();
         opened.contents
     }
 
@@ -190,4 +192,41 @@ async fn damage_to_changes_from_before_the_snapshot_does_not_matter() {
     let whole = fixture.store.get(&name).await.unwrap().unwrap();
     fixture.store.put(&name, whole[..whole.len() - 3].to_vec()).await.unwrap();
     assert_eq!(fixture.revision_at(Target::Latest).await, Some(1));
+}
+
+#[tokio::test]
+async fn a_listing_from_a_revision_leaves_out_old_segments_but_never_the_one_that_holds_it() {
+    let Fixture { store, first, _folder } = Fixture::new(Keep::default()).await;
+    for (first, last) in [(first + 1, 9999), (10_000, 19_999), (20_000, 8_999_999), (9_000_000, 9_000_001)] {
+        claim_gap(&store, TIMELINE, first, last).await.unwrap();
+    }
+    let since = async |revision| Changes::read_since(&store, TIMELINE, revision).await.unwrap().segments;
+    assert_eq!(since(9_000_001).await, [9_000_000]);
+    assert_eq!(since(20_000).await, [20_000, 9_000_000]);
+    assert_eq!(since(1_060_000).await, [20_000, 9_000_000]);
+    assert_eq!(since(8_999_999).await, [1, first + 1, 10_000, 20_000, 9_000_000]);
+}
+
+#[tokio::test]
+async fn the_latest_point_is_refused_when_the_newest_snapshot_has_lost_its_manifest() {
+    let fixture = Fixture::new(Keep::default()).await;
+    let object = "snapshots/2099-01-01T000000Z-00000000.cluster.json.zst";
+    fixture.store.put(object, Vec::new()).await.unwrap();
+    assert_eq!(fixture.revision_at(Target::Latest).await, Some(0), "a run may be about to save the manifest");
+
+    let file = std::fs::File::open(fixture.store.place_of(object)).unwrap();
+    file.set_modified(std::time::SystemTime::now() - Duration::from_secs(120)).unwrap();
+    let refusal = fixture.rebuilt(Target::Latest).await.err().unwrap();
+    assert_eq!(refusal.cause, "the newest backup is damaged");
+    assert!(refusal.evidence[0].ends_with("2099-01-01T000000Z-00000000.json: is missing"), "{refusal:?}");
+}
+
+#[tokio::test]
+async fn the_changes_of_a_timeline_that_has_lost_its_snapshots_are_deleted_after_a_week() {
+    let fixture = Fixture::new(Keep::default()).await;
+    save_segment(&fixture.store, "000000-1", &[put(5, START)]).await.unwrap();
+    for (days, segments) in [(6, 1), (8, 0)] {
+        apply_retention(&fixture.store, START + days * DAY).await.unwrap();
+        assert_eq!(Changes::read(&fixture.store, "000000-1").await.unwrap().segments.len(), segments);
+    }
 }

@@ -41,7 +41,7 @@ impl LastSaved {
         let Some(snapshot) = snapshot else { return Ok(last) };
         last.revisions = (snapshot.revision, snapshot.revision, snapshot.revision_checksum);
         last.is_closed = number_of(&snapshot.timeline) < highest_number;
-        match Changes::read(store, &snapshot.timeline).await?.last_header(store).await {
+        match Changes::read_since(store, &snapshot.timeline, snapshot.revision).await?.last_header(store).await {
             Ok(Some(header)) if header.last >= snapshot.revision && header.checksum.is_some() => {
                 last.revisions = (header.first, header.last, header.checksum);
             }

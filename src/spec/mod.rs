@@ -89,6 +89,12 @@ impl ClusterSpec {
         self.members.get(name).or_else(|| self.leaving.get(name))
     }
 
+    /// Returns the file that an option of `auth-token` named, if this run restores a backup that has it.
+    pub fn saved_token_key(&self, option: &str) -> Option<&[u8]> {
+        let Goal::Restore(file) = &self.run_options.goal else { return None };
+        file.token_keys.get(option).map(secrecy::ExposeSecret::expose_secret)
+    }
+
     pub fn with_run_options(self, run_options: RunOptions) -> Result<Self, Vec<Problem>> {
         let listed: Vec<&str> = self.hosts().map(|(name, _)| name.as_str()).collect();
         let unknown_host = |host: &String| {

@@ -1,10 +1,13 @@
 //! The file that `recover --from-snapshot` names, and what was saved beside it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
+
+use secrecy::SecretSlice;
 
 use super::SuppliedAuthority;
 use super::snapshot_input::{plain_copy, unreadable};
@@ -29,6 +32,8 @@ pub struct SnapshotFile {
     pub cluster_file: Option<Arc<ClusterFile>>,
     /// The CAs that `snapshot --with-ca` saved beside the file.
     pub authorities: Vec<SuppliedAuthority>,
+    /// The files that `auth-token` names, by option. Only an encrypted backup has them.
+    pub token_keys: BTreeMap<String, SecretSlice<u8>>,
 }
 
 impl SnapshotFile {
@@ -88,6 +93,7 @@ impl SnapshotFile {
             authorities: saved
                 .map(|[certificate, key]| SuppliedAuthority::load(&certificate, &key))
                 .collect::<Result<_>>()?,
+            token_keys: BTreeMap::new(),
         })
     }
 

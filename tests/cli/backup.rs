@@ -1,5 +1,7 @@
 //! Tests the mistakes in backup settings and options. Every run ends before any connection.
 
+use std::os::unix::fs::PermissionsExt;
+
 use super::{HOST_WITHOUT_KEY, Workdir};
 
 #[test]
@@ -42,4 +44,13 @@ fn an_empty_store_has_nothing_to_list_or_export() {
     assert!(status == 0 && listing.starts_with("There is no backup in /"), "{listing}");
     let (status, _, error) = workdir.run("-i hosts backup export etcd.db --at-time '5m ago' -e etcd_backup_to=store");
     assert!(status == 1 && error.contains("there is no backup"), "{error}");
+}
+
+#[test]
+fn a_verification_that_comes_before_the_first_backup_leaves_the_store_closed_to_other_users() {
+    let workdir = Workdir::with(&[("hosts", HOST_WITHOUT_KEY), ("store/other-file", "")]);
+    let (status, _, error) = workdir.run("-i hosts backup verify -e etcd_backup_to=store");
+    assert!(status == 1 && error.contains("there is no backup"), "{error}");
+    let mode = workdir.0.path().join("store/default").metadata().unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o700);
 }

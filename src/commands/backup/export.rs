@@ -30,7 +30,7 @@ pub async fn run(
         draft.as_ref().map_or_else(|| Spool::new().map(Spool::into_file), AtomicFile::reopen).map_err(failed)?;
     let rebuilt = rebuild(store, point, empty, false).await.map_err(failed)?;
     report.warnings(&rebuilt.damage);
-    if with_ca && rebuilt.authorities.is_empty() {
+    if with_ca && rebuilt.secrets.authorities.is_empty() {
         let problem = Problem::new("this backup has no CA: it is not encrypted, or the cluster had no CA key");
         return Err(failed(problem.remedy("Leave out --with-ca.")));
     }
@@ -48,7 +48,7 @@ fn keep(draft: AtomicFile<'_>, path: &Path, rebuilt: &Rebuilt, with_ca: bool, re
     }
     keep_with_cluster_file(draft, path, &rebuilt.cluster_file)?;
     if with_ca {
-        for (paths, authority) in SnapshotFile::authority_files(path).iter().zip(&rebuilt.authorities) {
+        for (paths, authority) in SnapshotFile::authority_files(path).iter().zip(&rebuilt.secrets.authorities) {
             for (path, pem) in paths.iter().zip([&authority.certificates, &authority.key]) {
                 atomic_file::replace_keeping_old(path, pem.as_bytes(), PRIVATE)?;
             }

@@ -22,11 +22,13 @@ pub async fn rebuild_point(spec: &ClusterSpec, point: Point, report: &Report) ->
 /// Returns the snapshot, which can be read for as long as the returned `File` is open.
 pub async fn snapshot_at(spec: &ClusterSpec, point: Point, report: &Report) -> Result<(SnapshotFile, File), Stop> {
     let rebuilt = rebuild_point(spec, point, report).await?;
-    let authorities = rebuilt.authorities.iter().map(|one| SuppliedAuthority::parse(&one.certificates, &one.key));
+    let authorities =
+        rebuilt.secrets.authorities.iter().map(|one| SuppliedAuthority::parse(&one.certificates, &one.key));
     let snapshot = SnapshotFile {
         name: format!("the backup of revision {}", rebuilt.revision),
         modified: rebuilt.time_ms / 1000,
         authorities: authorities.collect::<Result<_>>().map_err(Stop::refused)?,
+        token_keys: rebuilt.secrets.token_keys(),
         cluster_file: Some(rebuilt.cluster_file.into()),
         ..SnapshotFile::open(&spool::path_of(&rebuilt.file)).map_err(Stop::refused)?
     };

@@ -4,7 +4,8 @@ use tokio::sync::mpsc::channel;
 
 use super::{backup_spec, failed};
 use crate::backup::{
-    HashRecord, LastSaved, Reason, SavedAuthority, Snapshot, SnapshotId, Store, apply_retention, checksum_in, now_ms,
+    HashRecord, LastSaved, Reason, SavedAuthority, Secrets, Snapshot, SnapshotId, Store, apply_retention, checksum_in,
+    now_ms,
 };
 use crate::cli::Options;
 use crate::commands::snapshot::{Source, authorities};
@@ -12,7 +13,7 @@ use crate::commands::{Exit, Stop, dry_exit};
 use crate::etcd::database::{Database, History, Summary};
 use crate::etcd::integrity::Damage;
 use crate::etcd::spool::{self, Spool, in_background};
-use crate::etcd::{Client, ClusterFile, Feature, MemberId, Version};
+use crate::etcd::{Client, ClusterFile, Feature, MemberId, Settings, Version};
 use crate::host::Connections;
 use crate::model::Cluster;
 use crate::observe::{ConnectedCluster, RaftWrites, observe};
@@ -33,6 +34,8 @@ pub struct Saved {
     /// The snapshot's database, in an unnamed file on this machine.
     pub database: Database,
     pub compacted: i64,
+    /// The member's hash of the snapshot's revision.
+    pub hash: Option<HashRecord>,
 }
 
 async fn observe_cluster(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<ConnectedCluster> {
@@ -113,9 +116,9 @@ impl Saver<'_> {
         if let Some(hash) = rest.hash {
             self.store.save_hash(&snapshot.timeline, hash).await?;
         }
-        self.store.finish_snapshot(&snapshot, &rest.cluster_file, rest.authorities).await?;
+        self.store.finish_snapshot(&snapshot, &rest.cluster_file, &rest.secrets).await?;
         self.report.backup_saved(&self.store.location, &snapshot, &rest.host, rest.starts_timeline);
-        Ok(Saved { snapshot, database: rest.database, compacted: rest.compacted })
+        Ok(Saved { snapshot, database: rest.database, compacted: rest.compacted, hash: rest.hash })
     }
 
     async fn save_as(
@@ -166,7 +169,7 @@ impl Saver<'_> {
             let problem = Problem::new("this host can't be read, so the backup lacks its settings and any v2 keys");
             self.report.warnings(&[problem.at(&source.name).remedy("Give scaleup SSH access to the host.")]);
         }
-        let authorities = if self.store.encrypts() { self.authorities(connected, cluster) } else { Vec::new() };
+        let secrets = self.secrets(connected, cluster, &source.name, &cluster_file);
         let (database, Summary { key_count, compacted, .. }) = contents;
         let snapshot = Snapshot {
             id,
@@ -183,11 +186,31 @@ impl Saver<'_> {
             stored_bytes,
             sha256,
             is_encrypted: self.store.encrypts(),
-            has_ca: !authorities.is_empty(),
+            has_ca: !secrets.authorities.is_empty(),
+            ca_sha256: if self.store.encrypts() { authorities::sha256(connected, cluster) } else { None },
+            has_token_keys: !secrets.token_keys().is_empty(),
             has_hash: hash.is_some(),
         };
         let (host, starts_timeline) = (source.name, is_new && last_saved.exists());
-        Ok((snapshot, CheckedSnapshot { database, compacted, hash, cluster_file, authorities, host, starts_timeline }))
+        Ok((snapshot, CheckedSnapshot { database, compacted, hash, cluster_file, secrets, host, starts_timeline }))
+    }
+
+    fn secrets(&self, connected: &ConnectedCluster, cluster: &Cluster, host: &str, file: &ClusterFile) -> Secrets {
+        let mut secrets = Secrets::default();
+        if !self.store.encrypts() {
+            return secrets;
+        }
+        secrets.authorities = self.authorities(connected, cluster);
+        for (option, path) in file.settings.iter().flat_map(Settings::token_key_files) {
+            if let Some(key) = connected.keyring.token_key(host, option) {
+                secrets.add_token_key(option, key);
+            } else {
+                let problem =
+                    Problem::new(format!("its auth-token names {path}, which is missing, so the backup lacks it"));
+                self.report.warnings(&[problem.at(host).remedy("Put the file back. etcd needs it to start again.")]);
+            }
+        }
+        secrets
     }
 
     fn authorities(&self, connected: &ConnectedCluster, cluster: &Cluster) -> Vec<SavedAuthority> {
@@ -196,8 +219,9 @@ impl Saver<'_> {
             key: String::from_utf8_lossy(&key).into_owned(),
         };
         let found = authorities::collect(connected, cluster).unwrap_or_else(|problem| {
-            let remedy = "Supply it with etcd_ca_key_file. Without it, a restore onto blank hosts makes a new CA.";
-            self.report.warnings(&[Problem::new(problem.cause).context("the backup has no CA").remedy(remedy)]);
+            let remedy = "Supply it with etcd_ca_key_file. Unless an earlier backup has it, a restore onto blank \
+                          hosts makes a new CA.";
+            self.report.warnings(&[Problem::new(problem.cause).context("this backup has no CA").remedy(remedy)]);
             Vec::new()
         });
         found.into_iter().map(as_text).collect()
@@ -210,7 +234,7 @@ struct CheckedSnapshot {
     compacted: i64,
     hash: Option<HashRecord>,
     cluster_file: ClusterFile,
-    authorities: Vec<SavedAuthority>,
+    secrets: Secrets,
     host: String,
     starts_timeline: bool,
 }

@@ -3,7 +3,7 @@
 use futures::stream;
 
 use super::{failed, open_store};
-use crate::backup::{Point, Rebuilt, Store, VerificationRecord, WRONG_KEY, now_ms, rebuild};
+use crate::backup::{Point, Rebuilt, Store, VerificationRecord, WRONG_KEY, damaged_segments, now_ms, rebuild};
 use crate::cli::Options;
 use crate::commands::{Exit, Stop, ask_pass};
 use crate::etcd::database::Summary;
@@ -54,11 +54,15 @@ async fn verify(
     let (summary, place) =
         checking.await.map_err(|problem| failed(problem.remedy("Run `scaleup backup`, and verify again.")))?;
     report.backup_verified(&rebuilt, summary.key_count, place.as_deref());
-    if rebuilt.damage.is_empty() {
+    let mut problems = rebuilt.damage;
+    if point == Point::LATEST {
+        problems.extend(damaged_segments(store).await.map_err(failed)?);
+    }
+    if problems.is_empty() {
         return Ok(());
     }
-    let epilogue = Some("That point can be restored, but other parts of the store are damaged.".into());
-    Err(Stop { exit: Exit::Failed, problems: rebuilt.damage, epilogue })
+    let epilogue = Some("That point can be restored, but parts of the store are damaged.".into());
+    Err(Stop { exit: Exit::Failed, problems, epilogue })
 }
 
 /// Has a scratch etcd restore and read the snapshot, on the first machine that has a suitable one. Returns that machine.

@@ -2,13 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::digest::{SHA256, digest};
+use data_encoding::HEXLOWER;
+
 use super::PRIVATE;
 use crate::commands::atomic_file;
 use crate::etcd::Role;
 use crate::model::Cluster;
 use crate::observe::ConnectedCluster;
 use crate::pki::to_pem;
-use crate::plan::{Blocker, signing_for};
+use crate::plan::{Blocker, Signing, signing_for};
 use crate::problem::{Problem, Result};
 use crate::report::Report;
 use crate::spec::SnapshotFile;
@@ -36,8 +39,7 @@ pub fn save(
     Ok(())
 }
 
-/// Returns the certificates and the key of the clients' CA in PEM, and then those of the peers' CA if that differs.
-pub fn collect(connected: &ConnectedCluster, cluster: &Cluster) -> Result<Vec<[Vec<u8>; 2]>> {
+fn signings(connected: &ConnectedCluster, cluster: &Cluster) -> Vec<Signing> {
     let observation = &connected.observation;
     let members = || cluster.members.iter().filter_map(|observed| observation.host(observed.host.as_deref()?));
     let mut signings: Vec<_> = (Role::BOTH.iter())
@@ -45,8 +47,19 @@ pub fn collect(connected: &ConnectedCluster, cluster: &Cluster) -> Result<Vec<[V
         .map(|own| signing_for(&observation.authorities, &own.trust, &own.chain))
         .collect();
     signings.dedup_by(|a, b| a.anchors == b.anchors);
+    signings
+}
+
+/// Returns a hash that tells the cluster's CAs from any others, or `None` if it uses no TLS.
+pub fn sha256(connected: &ConnectedCluster, cluster: &Cluster) -> Option<String> {
+    let pem: String = signings(connected, cluster).iter().map(|signing| to_pem(&signing.anchors)).collect();
+    (!pem.is_empty()).then(|| HEXLOWER.encode(digest(&SHA256, pem.as_bytes()).as_ref()))
+}
+
+/// Returns the certificates and the key of the clients' CA in PEM, and then those of the peers' CA if that differs.
+pub fn collect(connected: &ConnectedCluster, cluster: &Cluster) -> Result<Vec<[Vec<u8>; 2]>> {
     let mut found = Vec::new();
-    for signing in &signings {
+    for signing in &signings(connected, cluster) {
         let signer = signing.signer.as_ref().ok_or_else(|| Blocker::missing_ca_key(signing).explain())?;
         let authority = connected.keyring.authority(&signer.certificate)?;
         let intermediates = authority.intermediates.iter().filter(|ca| !signing.anchors.contains(ca));

@@ -8,7 +8,7 @@ use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{CurrentMember, MembershipDiff, NewMember, ReachableHost};
 use crate::plan::membership::join::plan_initial_joins;
 use crate::plan::preflight::cluster::refuse_duplicates;
-use crate::plan::recovery::saved_settings::{saved_cluster_file, settings_as_saved};
+use crate::plan::recovery::saved_settings::{check_clients_as_saved, saved_cluster_file, settings_as_saved};
 use crate::plan::tls::policy::Security;
 use crate::plan::{MemberConfig, Operation, Plan};
 
@@ -53,9 +53,12 @@ pub fn plan_initial_members<'a>(
     let is_keyless =
         Security::decide(inputs, reference_member, true, None).is_ok_and(|security| security.lacks_signer());
     let new_authority = inputs.observation.spare_authority().filter(|_| is_keyless && inputs.spec.run_options.new_ca);
-    let security = Security::decide(inputs, reference_member, true, new_authority)
+    let mut security = Security::decide(inputs, reference_member, true, new_authority)
         .map_err(|blocker| findings.refuse(blocker))
         .ok()?;
+    if let Some(policy) = security.client_policy_mut() {
+        check_clients_as_saved(inputs, policy, version);
+    }
     let joins = plan_initial_joins(inputs, findings, &diff, reference_member, &security);
     let configs: Vec<&MemberConfig> = joins.iter().map(|join| &join.config).collect();
     refuse_duplicates(findings, &MembershipDiff::default(), &configs);

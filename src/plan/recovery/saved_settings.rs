@@ -2,13 +2,14 @@
 
 use crate::etcd::settings::translation::translated;
 use crate::etcd::upgrade::Usage;
-use crate::etcd::{ClusterFile, Role, Settings, Url, Version, settings};
+use crate::etcd::{ClusterFile, Feature, Role, Settings, Url, Version, settings};
 use crate::model::path::beneath;
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::member_config::copy_layout::NewMemberIdentity;
 use crate::plan::member_config::new_member::on_same_network;
 use crate::plan::recovery::blocker::RecoveryBlocker;
+use crate::plan::tls::policy::Policy;
 use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Goal, MemberSpec};
 
@@ -44,7 +45,7 @@ pub fn settings_as_saved(inputs: &Inputs<'_>, findings: &mut Findings, version: 
             && !(key == "wal-dir" && is_in_data_dir(value))
     });
     let lacks_its_file = |key: &str| match key {
-        "auth-token" => !saved.token_key_files().is_empty(),
+        "auth-token" => saved.token_key_files().iter().any(|(option, _)| inputs.spec.saved_token_key(option).is_none()),
         _ => ClusterFile::saves_file_of(key) && saved_cluster_file(inputs).and_then(|file| file.file(key)).is_none(),
     };
     let lacking = saved.filtered(|key, value| !value.is_empty() && lacks_its_file(key));
@@ -58,6 +59,23 @@ pub fn settings_as_saved(inputs: &Inputs<'_>, findings: &mut Findings, version: 
         }
     }
     saved.filtered(|key, _| lacking.get(key).is_none())
+}
+
+/// Has the restored client port check its clients as the saved one did, so that the same clients get in as the same users.
+pub fn check_clients_as_saved(inputs: &Inputs<'_>, policy: &mut Policy, version: Version) {
+    let Goal::Restore(file) = &inputs.spec.run_options.goal else { return };
+    let saved = all_saved_settings(inputs);
+    if !saved.listeners(Role::Client).iter().any(|url| url.tls && !url.address.is_loopback()) {
+        return;
+    }
+    let saved_version = saved_cluster_file(inputs).and_then(|file| file.etcd_version).unwrap_or(version);
+    if !saved.demands_certificates(Role::Client, saved_version) {
+        policy.bundle.clear();
+        policy.demands_certificates = false;
+    } else if file.contents.has_authentication && version.has(Feature::TrustImpliesClientAuth) {
+        // The trusted CA file alone demands a certificate. With this setting, its name would also log a user in.
+        policy.demands_certificates = saved.is_on("client-cert-auth");
+    }
 }
 
 /// Returns the saved listeners for the new member `new_member`. Each address on a second network of the old host is

@@ -91,6 +91,10 @@ impl Security {
         role.pick(&self.client, &self.peer).as_ref()
     }
 
+    pub fn client_policy_mut(&mut self) -> Option<&mut Policy> {
+        self.client.as_mut()
+    }
+
     pub fn lacks_signer(&self) -> bool {
         self.policies().any(|policy| policy.signing.signer.is_none())
     }

@@ -28,7 +28,8 @@ fn each_missing_or_damaged_object_is_named() {
     let segments = names("timelines/*/changes/*");
     let segments: Vec<&str> = segments.lines().collect();
     let (database, settings) = (names("snapshots/*.db.zst.age"), names("snapshots/*.cluster.json.zst.age"));
-    for object in [segments[2], segments.last().unwrap(), database.trim(), settings.trim()] {
+    let secrets = names("snapshots/*.secrets.json.zst.age");
+    for object in [segments[2], segments.last().unwrap(), database.trim(), settings.trim(), secrets.trim()] {
         for (damage, verdict) in [(format!("rm {object}"), "is missing"), (flip_a_byte(object), "is damaged")] {
             lab.sh(&format!("rm -r store; cp -a whole store; {damage}")).exits(0);
             lab.scaleup("backup verify").exits(1).says(&format!("{object}: {verdict}"));
@@ -55,9 +56,18 @@ fn each_missing_or_damaged_object_is_named() {
     lab.sh(&format!("rm -r store; cp -a whole store; rm {OBJECTS}/timelines/*/hashes/*")).exits(0);
     lab.scaleup("backup verify").exits(1).says("hashes/00000000000000000001.json: is missing");
 
-    // With a second snapshot damaged, the first one and the changes since give the same data.
+    // The latest point no longer needs the segments from before a second snapshot, but earlier points do.
     lab.sh("rm -r store; cp -a whole store").exits(0);
     let second = lab.scaleup("backup --output json").exits(0).json_lines()[0]["object"].clone();
+    let old = segments[2];
+    for (damage, verdict) in [(format!("rm {old}"), "is missing"), (flip_a_byte(old), "is damaged")] {
+        lab.sh(&format!("cp {old} whole-segment; {damage}")).exits(0);
+        lab.scaleup("backup verify").exits(1).says(&format!("{old}: {verdict}")).says("That point can be restored");
+        lab.sh(&format!("cp whole-segment {old}")).exits(0);
+    }
+    lab.scaleup("backup verify").exits(0);
+
+    // With that snapshot damaged, the first one and the changes since give the same data.
     lab.sh(&flip_a_byte(&format!("{OBJECTS}/{}", second.as_str().unwrap()))).exits(0);
     lab.assert_exports(&export_line(""), ETCD, &latest, 0);
     lab.scaleup("backup verify").exits(1).says(second.as_str().unwrap()).says("That point can be restored");
@@ -125,5 +135,58 @@ fn a_backup_that_fails_says_so_and_deletes_nothing() {
     assert_eq!(objects(), before);
 
     lab.sh(&format!("sed -i 's/\"time_ms\":[0-9]*/\"time_ms\":1000/' {OBJECTS}/snapshots/*[0-9a-f].json")).exits(0);
-    lab.scaleup("status").says("the last backup is STALE");
+    lab.write(&format!("{OBJECTS}/verification.json"), r#"{"version": 1, "time_ms": 1000, "has_passed": true}"#);
+    lab.scaleup("status").says("the last backup is STALE").says("the last verification is STALE");
+}
+
+#[test]
+fn a_full_store_costs_no_earlier_backup_and_the_follower_waits_for_room() {
+    let lab = Lab::for_guards("h1", ETCD, "");
+    lab.sh("mkdir store; mount -t tmpfs -o size=16m tmpfs store").exits(0);
+    lab.back_up_to("store");
+    lab.put_numbered("h1", 1..=5);
+    let early = lab.contents("h1", lab.revision("h1"));
+    lab.scaleup("backup").exits(0);
+    let files = || lab.sh(&format!("find {OBJECTS} -type f -exec sha256sum {{}} + | sort")).exits(0).stdout;
+    let before = files();
+
+    // The store fills up in the middle of the snapshot.
+    lab.sh("head -c 15M /dev/zero >store/filler").exits(0);
+    lab.churn("h1", 3).exits(0);
+    let keep_one = "backup -e '{etcd_backup_keep: {hourly: 0, daily: 0, weekly: 0}}'";
+    lab.scaleup(keep_one).exits(1).says("No space left on device").says("free space");
+    assert_eq!(files(), before);
+    lab.assert_exports(&export_line(""), ETCD, &early, 0);
+
+    lab.sh("rm store/filler").exits(0);
+    let follower = lab.follow("follower", "");
+    lab.sh("cat /dev/zero >store/filler").exits(1);
+    // This is more than any temporary file could have freed since.
+    lab.churn("h1", 2).exits(0);
+    follower.await_saying("No space left on device");
+    let during = lab.contents("h1", lab.revision("h1"));
+    let metrics = lab.scaleup("status --output prometheus").says("scaleup_backup_revision ");
+    metrics.never_says(&format!("scaleup_backup_revision {}\n", during.revision));
+    lab.sh("rm store/filler").exits(0);
+    lab.await_saved("h1", "");
+    follower.stop();
+    lab.assert_exports(&export_line(""), ETCD, &during, 0);
+    lab.sh("umount store").exits(0);
+}
+
+#[test]
+fn a_backup_that_lacks_the_ca_key_gets_it_from_an_earlier_one_of_the_same_ca() {
+    let lab = Lab::for_guards("h1", ETCD, "");
+    lab.back_up_to("store");
+    lab.scaleup("backup").exits(0).says("with the CA");
+    lab.on("h1", "find /etc/etcd -name ca.key -delete");
+    lab.put_numbered("h1", 1..=5);
+    let keep_one = "backup -e '{etcd_backup_keep: {hourly: 0, daily: 0, weekly: 0}}'";
+    lab.scaleup(keep_one).exits(0).says("this backup has no CA");
+    lab.sh(&export_line("--with-ca")).exits(0).says(&format!("revision {}", lab.revision("h1")));
+    lab.sh("openssl pkey -in pki/ca.key -pubout | cmp - <(openssl pkey -in export.db.ca.key -pubout)").exits(0);
+
+    // A CA that has been replaced must never come back.
+    lab.sh(&format!(r#"sed -i '/"has_ca":true/s/"ca_sha256":"/&0/' {OBJECTS}/snapshots/*.json"#)).exits(0);
+    lab.sh(&export_line("--with-ca")).exits(1).says("this backup has no CA");
 }

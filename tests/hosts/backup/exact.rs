@@ -62,8 +62,7 @@ fn exports_equal_the_cluster(version: &str) {
         points.extend([middle, revision].map(|point| (lab.contents("h1", point), compacted)));
     }
     let (last, _) = points.last().unwrap();
-    let hash = format!("ls {OBJECTS}/timelines/*/hashes/{:020}.json", last.revision);
-    eventually("the follower compares the last revision with etcd's hash", || lab.sh(&hash).succeeded());
+    lab.await_hashed("h1");
     let log = follower.stop();
     assert!(!log.contains("warning"), "SEED={seed}: {log}");
 

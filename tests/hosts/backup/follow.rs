@@ -170,12 +170,13 @@ fn it_starts_again_when_the_store_is_emptied() {
     let lab = Lab::for_guards("h1", ETCD, "");
     lab.back_up_to("store");
     let follower = lab.follow("follower", "");
-    lab.sh(&format!("rm -r {OBJECTS}/*")).exits(0);
+    lab.sh(&format!("mv {OBJECTS} gone")).exits(0);
     follower.await_saying("the last snapshot is gone");
     lab.put_numbered("h1", 1..=5);
     let contents = lab.contents("h1", lab.await_saved("h1", ""));
     follower.stop();
     lab.assert_exports(&export_line(""), ETCD, &contents, 0);
+    lab.sh(&format!("stat -c %a {OBJECTS}")).says("700");
 }
 
 #[test]
@@ -197,7 +198,7 @@ fn a_member_whose_data_changes_beneath_it_is_noticed_by_the_hash() {
     lab.back_up_to("store");
     let follower = lab.follow("follower", "");
     lab.put_numbered("h1", 1..=5);
-    let good = lab.contents("h1", lab.await_saved("h1", ""));
+    let good = lab.contents("h1", lab.await_hashed("h1"));
     lab.stop_etcd("h1");
     lab.corrupt_value("h1", 2);
     lab.on("h1", "chown -R etcd: /var/lib/etcd; systemctl start etcd");

@@ -3,6 +3,7 @@
 mod damage;
 mod exact;
 mod follow;
+mod points;
 mod restore;
 mod s3;
 mod support;

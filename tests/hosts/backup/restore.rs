@@ -4,6 +4,8 @@ use super::support::*;
 use crate::support::*;
 
 const KUBECTL: &str = "/lab/kubernetes/kubectl --kubeconfig /etc/kubernetes/admin.conf";
+const USERS: &str =
+    "etcd_auth: true\netcd_root_password: root-secret\netcd_users: {app: {password: app-secret, prefixes: [key-]}}\n";
 
 #[test]
 fn blank_hosts_get_the_cluster_back_from_the_store_alone_at_any_time() {
@@ -161,8 +163,7 @@ fn a_compressed_snapshot_and_a_copy_of_the_database_are_restored() {
 fn a_cluster_with_authentication_is_followed_verified_and_restored() {
     let lab = Lab::for_guards("h1", ETCD, "");
     lab.back_up_to("store");
-    let users = "etcd_auth: true\netcd_root_password: root-secret\netcd_users: {app: {password: app-secret, prefixes: [key-]}}\n";
-    lab.write("group_vars/all/users.yml", users);
+    lab.write("group_vars/all/users.yml", USERS);
     lab.scaleup("--yes").exits(0);
     let follower = lab.follow("follower", "");
     lab.etcdctl("h1", "--user app:app-secret put key-1 kept").exits(0);
@@ -174,4 +175,94 @@ fn a_cluster_with_authentication_is_followed_verified_and_restored() {
     lab.scaleup("recover --from-backup --yes").exits(0);
     lab.etcdctl("h1", "--user app:app-secret get key-1").exits(0).says("kept");
     lab.etcdctl("h1", "--user app:app-secret put elsewhere no").exits(1).says("permission denied");
+}
+
+#[test]
+fn the_keys_that_sign_tokens_come_back_from_an_encrypted_backup() {
+    let lab = Lab::for_guards("h1", ETCD, "");
+    lab.sh("openssl genrsa -out jwt.key 2048; openssl rsa -in jwt.key -pubout -out jwt.pub").exits(0);
+    lab.put("h1", "/opt/tokens/jwt.key", &lab.read("jwt.key"));
+    lab.put("h1", "/etc/etcd/jwt.pub", &lab.read("jwt.pub"));
+    let setting = "ETCD_AUTH_TOKEN=jwt,pub-key=/etc/etcd/jwt.pub,priv-key=/opt/tokens/jwt.key,sign-method=RS256,ttl=1h";
+    // With client-cert-auth on, etcd's gateway would turn away curl's certificate for having a common name.
+    lab.on(
+        "h1",
+        &format!("printf '%s\\n' {setting} ETCD_CLIENT_CERT_AUTH=false >>/etc/etcd/etcd.conf; systemctl restart etcd"),
+    );
+    lab.put_numbered("h1", 1..=1);
+    lab.write("group_vars/all/users.yml", USERS);
+    lab.scaleup("--yes").exits(0);
+    let post = |host: &str, path: &str, options: &str| {
+        let curl = "curl -sS --noproxy '*' --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key";
+        lab.sh(&format!("{curl} {options} {}/v3/{path}", Lab::endpoint(host))).exits(0).json_lines().remove(0)
+    };
+    let login = post("h1", "auth/authenticate", r#"--json '{"name": "app", "password": "app-secret"}'"#);
+    let key_line = lab.read("jwt.key").lines().nth(2).unwrap().to_owned();
+
+    lab.scaleup("backup -e etcd_backup_to=plain").exits(0);
+    assert!(!lab.sh("ls plain/default/snapshots").exits(0).stdout.contains("secrets"));
+    lab.back_up_to("store");
+    lab.scaleup("backup").exits(0);
+
+    lab.wipe_and_boot("h1:rpm");
+    lab.power_on("h2:rpm");
+    lab.list_as_root("h1, h2");
+    lab.scaleup("recover --from-backup --yes -e etcd_backup_to=plain").exits(3).says("auth-token names a file");
+    lab.scaleup("recover --from-backup --yes --diff -vv").exits(0).never_says(&key_line);
+    // A token from before the disaster is still good on both members.
+    let read =
+        format!(r#"--header 'Authorization: {}' --json '{{"key": "a2V5LTAwMDE="}}'"#, login["token"].as_str().unwrap());
+    for host in ["h1", "h2"] {
+        let answer = post(host, "kv/range", &read);
+        assert_eq!(answer["count"], "1", "{answer}");
+        assert_eq!(lab.on(host, "stat -c %a /etc/etcd/jwt-priv-key.pem"), "600");
+    }
+}
+
+#[test]
+fn a_restore_from_the_store_that_is_killed_is_finished_by_the_same_command() {
+    let lab = Lab::for_guards("h1 h2", ETCD, "");
+    lab.back_up_to("store");
+    let follower = lab.follow("follower", "");
+    lab.put_numbered("h1", 1..=20);
+    lab.await_saved("h1", "");
+    follower.stop();
+    lab.etcdctl("h1", "del --prefix key-").exits(0);
+
+    // The first run backs up the emptied cluster. The later ones must not take that for the latest point.
+    let restore = "recover --from-backup";
+    lab.kill_before("retire.yml", "Set its data aside", restore);
+    lab.kill_before("restore.yml", "Move the unpacked data into place", restore);
+    lab.kill_before("restore.yml", "Start etcd", restore);
+    lab.scaleup(&format!("--yes {restore}")).exits(0);
+    lab.assert_voters("h1 h2");
+    lab.assert_has_numbered("h2", 20);
+    lab.scaleup("backup verify").exits(0).says("20 keys");
+}
+
+#[test]
+fn clients_that_had_only_a_password_still_get_in_after_a_restore() {
+    let lab = Lab::for_guards("h1", ETCD, "");
+    lab.on(
+        "h1",
+        "sed -i '/^ETCD_CLIENT_CERT_AUTH=/d; /^ETCD_TRUSTED_CA_FILE=/d' /etc/etcd/etcd.conf; systemctl restart etcd",
+    );
+    lab.put_numbered("h1", 1..=1);
+    lab.write("group_vars/all/users.yml", USERS);
+    lab.scaleup("--yes").exits(0);
+    lab.back_up_to("store");
+    lab.scaleup("backup").exits(0);
+
+    lab.wipe_and_boot("h1:rpm");
+    lab.power_on("h2:rpm");
+    lab.list_as_root("h1, h2");
+    lab.scaleup("recover --from-backup --yes").exits(0);
+    for host in ["h1", "h2"] {
+        let read = |login: &str| {
+            lab.sh(&format!("etcdctl --cacert pki/ca.crt --endpoints {} {login} get key-0001", Lab::endpoint(host)))
+        };
+        read("--user app:app-secret").exits(0).says("value-0001");
+        read("").exits(1).says("user name is empty");
+    }
+    lab.scaleup("--dry-run --exit-code").exits(0);
 }

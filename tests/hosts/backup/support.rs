@@ -77,6 +77,15 @@ impl Lab {
         revision
     }
 
+    /// Waits until a follower has saved the cluster's hash of its current revision in the folder store, and returns that.
+    #[track_caller]
+    pub fn await_hashed(&self, host: &str) -> i64 {
+        let revision = self.revision(host);
+        let hash = format!("ls {OBJECTS}/timelines/*/hashes/{revision:020}.json");
+        eventually(&format!("revision {revision} is compared with etcd's hash"), || self.sh(&hash).succeeded());
+        revision
+    }
+
     pub fn contents(&self, host: &str, revision: i64) -> Contents {
         self.read_contents(&Self::etcdctl_line(&Self::endpoint(host)), revision)
     }
@@ -152,7 +161,12 @@ impl Follower<'_> {
 
     pub fn kill(self) {
         self.signal("KILL");
-        self.process.end();
+        self.end();
+    }
+
+    /// Waits until it has exited.
+    pub fn end(self) -> CommandOutput {
+        self.process.end()
     }
 
     /// Stops it as systemd would, and returns all that it has said.

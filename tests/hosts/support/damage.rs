@@ -105,4 +105,13 @@ impl Lab {
     pub fn corrupt_value(&self, host: &str, number: usize) {
         self.on(host, &format!("LC_ALL=C sed -i s/value-{number:04}/VALUE-{number:04}/g {DATABASE}"));
     }
+
+    /// Like `corrupt_value`, but it writes into the file that a running etcd has open.
+    pub fn corrupt_value_in_place(&self, host: &str, number: usize) {
+        let offsets = format!("grep -abo value-{number:04} {DATABASE} | cut -d : -f 1");
+        self.on(
+            host,
+            &format!("for at in $({offsets}); do printf V | dd of={DATABASE} bs=1 seek=$at conv=notrunc; done"),
+        );
+    }
 }

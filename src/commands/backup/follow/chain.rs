@@ -28,6 +28,10 @@ pub struct Chain {
     pub saved_offset: Cell<u64>,
     /// A hash that the cluster gave, and that has yet to be saved.
     pub unsaved_hash: Cell<Option<HashRecord>>,
+    /// The last revision at which the chain matched the cluster's hash.
+    pub matched: Cell<i64>,
+    /// Whether it has failed that comparison since.
+    pub is_disputed: Cell<bool>,
     /// A time, and the cluster's revision at that time.
     pub last_seen: Cell<Option<(i64, i64)>>,
 }
@@ -38,7 +42,7 @@ impl Chain {
     pub async fn begin(saver: &Saver<'_>, saved: &Saved) -> Result<Self> {
         let (store, snapshot) = (saver.store, &saved.snapshot);
         let (timeline, revision, time_ms) = (&snapshot.timeline, snapshot.revision, snapshot.time_ms);
-        let last_header = Changes::read(store, timeline).await?.last_header(store).await?;
+        let last_header = Changes::read_since(store, timeline, revision).await?.last_header(store).await?;
         let mut last = last_header.map_or(0, |header| header.last);
         let mut claims = 0..MOST_CLAIMS;
         // A timeline's first segment is a gap too, so that two followers that start together agree where it begins.
@@ -75,6 +79,8 @@ impl Chain {
             saved: last.into(),
             saved_offset: Cell::default(),
             unsaved_hash: Cell::default(),
+            matched: revision.into(),
+            is_disputed: Cell::default(),
             last_seen: Cell::default(),
         })
     }
@@ -93,14 +99,20 @@ impl Chain {
         self.data.borrow().later.bytes()
     }
 
-    /// Whether the chain has the hash that the cluster gave. Returns `None` if etcd's hash can't be computed.
-    pub async fn matches(&self, live: HashRecord) -> Result<Option<bool>> {
+    /// Compares the chain with a hash that the cluster gave, and notes the result. Returns true if they differ.
+    pub async fn differs_from(&self, live: HashRecord) -> Result<bool> {
         let data = self.data.borrow().clone();
         let hashing = in_background(move || {
             // For the revision of a compaction, etcd gives the hash that it made before compacting.
             if live.compacted < data.base.compacted()? { Ok(None) } else { data.hash_at(live.revision, live.compacted) }
         });
-        let own = hashing.await.map_err(Spool::problem)?;
-        Ok(own.map(|own| own == live.hash))
+        let Some(own) = hashing.await.map_err(Spool::problem)? else { return Ok(false) };
+        if own != live.hash {
+            self.is_disputed.set(true);
+            return Ok(true);
+        }
+        self.matched.update(|matched| matched.max(live.revision));
+        self.unsaved_hash.set(Some(live));
+        Ok(false)
     }
 }

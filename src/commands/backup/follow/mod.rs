@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::chain::Chain;
-use self::receive::{Member, Receiver, WatchEnd};
+use self::receive::{HASH_MISMATCH, Member, Receiver, WatchEnd};
 use super::failed;
 use super::save::{Saved, Saver, choose_source};
 use crate::backup::{Catalog, Reason};
@@ -59,6 +59,8 @@ impl Schedule {
 /// A new snapshot, and what is needed to follow the cluster from there.
 struct Start {
     saved: Saved,
+    /// When the last check of the snapshot ended.
+    checked_at: Instant,
     members: Vec<Member>,
     /// The checksum of etcd's users and roles, from just before the snapshot.
     auth_checksum: u32,
@@ -74,14 +76,10 @@ pub(super) async fn run(saver: &Saver<'_>, interruption: &Interruption) -> Resul
         let beginning = retry(saver, "the changes can't be followed", async || Chain::begin(saver, &start.saved).await);
         let Ok(chain) = interruption.cuts_short(beginning).await else { break };
         let chain = &chain.map_err(failed)?;
-        match interruption.cuts_short(follow(saver, chain, (start.members, start.auth_checksum), began + pause)).await {
+        match interruption.cuts_short(follow(saver, chain, start, began + pause)).await {
             Ok(next) => start = next.map_err(failed)?,
             Err(_) => {
-                let too_slow =
-                    || Problem::new("the last revisions could not be saved in time").at(&saver.store.location);
-                let saving = timeout(LAST_UPLOAD_TIMEOUT, upload::save_all(saver.store, chain)).await;
-                let remedy = "Run `scaleup backup --follow` again. It saves them, unless they are compacted by then.";
-                saving.unwrap_or_else(|_| Err(too_slow())).map_err(|problem| failed(problem.remedy(remedy)))?;
+                save_last_revisions(saver, chain).await?;
                 saver.report.following_stopped(chain.saved.get());
                 break;
             }
@@ -92,22 +90,42 @@ pub(super) async fn run(saver: &Saver<'_>, interruption: &Interruption) -> Resul
     Ok(Exit::Done)
 }
 
+async fn save_last_revisions(saver: &Saver<'_>, chain: &Chain) -> Result<(), Stop> {
+    let too_slow = || Problem::new("did not answer in time").at(&saver.store.location);
+    let saving = timeout(LAST_UPLOAD_TIMEOUT, upload::save_all(saver.store, chain)).await;
+    saving.unwrap_or_else(|_| Err(too_slow())).map_err(|problem| {
+        let epilogue = format!(
+            "The changes are saved only up to revision {}. Run `scaleup backup --follow` again. It saves the rest, unless \
+             they are compacted by then.",
+            chain.saved.get()
+        );
+        Stop { epilogue: Some(epilogue), ..failed(problem) }
+    })
+}
+
 /// Follows the cluster until there is a new snapshot to follow it from. That is not taken before `not_before`.
 async fn follow(
     saver: &Saver<'_>,
     chain: &Chain,
-    (members, auth_checksum): (Vec<Member>, u32),
+    Start { checked_at, members, auth_checksum, .. }: Start,
     not_before: Instant,
 ) -> Result<Start> {
     let receiver = Receiver::new(saver, chain, auth_checksum);
     let periodic_snapshot = async {
         await_snapshot_time(saver, chain, &receiver).await;
         sleep_until(not_before).await;
-        retry(saver, "a new snapshot can't be saved", async || take_snapshot(saver, None).await).await
+        let start = retry(saver, "a new snapshot can't be saved", async || take_snapshot(saver, None).await).await?;
+        // This is the last chance to check the revisions since the previous comparison.
+        if let Some(hash) = start.saved.hash.filter(|hash| hash.revision <= chain.received.get())
+            && chain.differs_from(hash).await == Ok(true)
+        {
+            saver.report.warnings(&[Problem::new(HASH_MISMATCH).remedy("The new snapshot can be restored.")]);
+        }
+        Ok(Start { checked_at: Instant::now(), ..start })
     };
     let following = async {
         tokio::select! {
-            end = receiver.run(members) => end.map(|end| (Some(end), None)),
+            end = receiver.run(members, checked_at) => end.map(|end| (Some(end), None)),
             start = periodic_snapshot => start.map(|start| (None, Some(start))),
             problem = upload::keep_saving(saver, chain) => Err(problem),
         }
@@ -161,7 +179,7 @@ async fn take_snapshot(saver: &Saver<'_>, left_timeline: Option<&str>) -> Result
     };
     let auth_checksum = source.client()?.auth_checksum(version).await?;
     let saved = saver.save(&connected, Reason::Regular, left_timeline).await?;
-    Ok(Start { saved, members: Member::all_of(&connected), auth_checksum })
+    Ok(Start { saved, checked_at: Instant::now(), members: Member::all_of(&connected), auth_checksum })
 }
 
 /// Repeats `attempt` until it succeeds, with longer and longer pauses. Each new kind of failure is reported once.

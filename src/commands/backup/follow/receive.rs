@@ -19,8 +19,14 @@ use crate::problem::{Problem, Result};
 
 /// A watch that brings nothing for this long, while its member has later revisions, is given up.
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
+/// A snapshot has just been compared with its member's hash. For this long, the watch can start without another comparison,
+/// which takes seconds on a large database.
+const FRESH_SNAPSHOT: Duration = Duration::from_secs(5);
+/// If the follower has heard nothing for this long, it may have been suspended while revisions were waiting.
+const LONGEST_SILENCE_MS: i64 = 5000;
 const MOST_KNOWN_LEASES: usize = 100_000;
 const LEASES_AT_ONCE: usize = 32;
+pub const HASH_MISMATCH: &str = "the saved changes DO NOT MATCH the cluster's hash";
 
 pub struct Member {
     host: String,
@@ -88,12 +94,13 @@ impl<'a> Receiver<'a> {
         Self { saver, chain, auth_checksum, has_auth_changed: Cell::new(false) }
     }
 
-    pub async fn run(&self, mut members: Vec<Member>) -> Result<WatchEnd> {
+    pub async fn run(&self, mut members: Vec<Member>, snapshot_checked: Instant) -> Result<WatchEnd> {
         let mut last_failure = Problem::default();
-        for _ in 0..MOST_ROUNDS {
+        for round in 0..MOST_ROUNDS {
             let started = Instant::now();
+            let is_fresh = || round == 0 && snapshot_checked.elapsed() < FRESH_SNAPSHOT;
             let failure = match first_healthy(&members).await {
-                Ok((member, answer)) => match self.receive_from(member, &answer).await {
+                Ok((member, answer)) => match self.receive_from(member, &answer, is_fresh()).await {
                     Ok(end) => return Ok(end),
                     Err(problem) => problem.at(&member.host),
                 },
@@ -115,38 +122,56 @@ impl<'a> Receiver<'a> {
         Err(last_failure)
     }
 
-    async fn receive_from(&self, member: &Member, answer: &Answer) -> Result<WatchEnd> {
-        if let Some(sign) = self.sign_of_other_history(&member.client, answer).await? {
+    async fn receive_from(&self, member: &Member, answer: &Answer, is_fresh: bool) -> Result<WatchEnd> {
+        if let Some(sign) = self.sign_of_other_history(&member.client, answer, is_fresh).await? {
             return Ok(WatchEnd::OtherHistory(sign));
         }
         self.saver.report.following(&member.host, self.chain.received.get());
         tokio::select! {
             end = self.watch(&member.client) => end,
             end = self.check_regularly(member, answer.status.version) => end,
+            end = self.compare_hashes_regularly(&member.client) => end,
         }
     }
 
     /// The cluster may have been restored or recovered while it was out of reach.
-    async fn sign_of_other_history(&self, client: &Client, answer: &Answer) -> Result<Option<&'static str>> {
+    async fn sign_of_other_history(
+        &self,
+        client: &Client,
+        answer: &Answer,
+        is_fresh: bool,
+    ) -> Result<Option<&'static str>> {
         Ok(if answer.status.cluster != self.chain.cluster_id {
             Some("the cluster has another ID now")
         } else if has_lost_majority(&self.chain.voters.borrow(), &voters_in(answer)) {
             Some("half or more of the voters are gone, as after a recovery")
         } else if client.status().await?.revision < self.chain.received.get() {
             Some("the cluster's revision has gone back")
+        } else if is_fresh {
+            None
         } else {
             self.compare_hashes(client).await?
         })
     }
 
+    async fn compare_hashes_regularly(&self, client: &Client) -> Result<WatchEnd> {
+        let (mut schedule, mut hashed) = (Schedule::up_to(300), self.chain.received.get());
+        for _ in 0..MOST_ROUNDS {
+            sleep(TICK).await;
+            let received = self.chain.received.get();
+            if received != hashed && schedule.is_due() {
+                hashed = received;
+                if let Some(sign) = self.compare_hashes(client).await? {
+                    return Ok(WatchEnd::OtherHistory(sign));
+                }
+            }
+        }
+        Err(Problem::new("the watch has run for as long as it may"))
+    }
+
     async fn compare_hashes(&self, client: &Client) -> Result<Option<&'static str>> {
         let Some(live) = live_hash(client, self.chain.received.get()).await? else { return Ok(None) };
-        match self.chain.matches(live).await? {
-            Some(false) => return Ok(Some("the saved changes DO NOT MATCH the cluster's hash")),
-            Some(true) => self.chain.unsaved_hash.set(Some(live)),
-            None => {}
-        }
-        Ok(None)
+        Ok(self.chain.differs_from(live).await?.then_some(HASH_MISMATCH))
     }
 
     async fn watch(&self, client: &Client) -> Result<WatchEnd> {
@@ -154,14 +179,17 @@ impl<'a> Receiver<'a> {
         let watching = async {
             let (written_unwatched, caught_up_ms) = (client.status().await?.revision, self.chain.caught_up_ms.get());
             let mut batches = std::pin::pin!(client.watch(next()).await?);
+            let mut last_batch_ms = now_ms();
             while let Some(mut revisions) = batches.try_next().await? {
-                let time_ms = now_ms();
+                let (time_ms, current_ms) = (now_ms(), self.chain.caught_up_ms.get());
+                let heard_ms = current_ms.max(std::mem::replace(&mut last_batch_ms, time_ms));
+                let late_since_ms = if time_ms - heard_ms > LONGEST_SILENCE_MS { heard_ms } else { 0 };
                 add_lease_ttls(client, &mut revisions, &mut lease_ttls).await?;
                 for revision in revisions {
                     if revision.number > next() {
                         return Ok(Ok(WatchEnd::MissedRevision(next())));
                     }
-                    let earliest_ms = if revision.number <= written_unwatched { caught_up_ms } else { 0 };
+                    let earliest_ms = if revision.number <= written_unwatched { caught_up_ms } else { late_since_ms };
                     // Some releases of etcd repeat events. The hash shows if a repeated one was not the same.
                     if revision.number == next()
                         && let Err(problem) = self.chain.append(&Revision { time_ms, earliest_ms, ..revision })
@@ -181,8 +209,7 @@ impl<'a> Receiver<'a> {
     /// A watch on a member that is cut off, or whose host has lost power, only falls silent. So the member is asked.
     async fn check_regularly(&self, member: &Member, version: Version) -> Result<WatchEnd> {
         let (chain, client) = (self.chain, &member.client);
-        let (mut auth_check, mut hash_check) = (Schedule::up_to(10), Schedule::up_to(300));
-        let (mut hashed, mut progress) = (chain.received.get(), (chain.received.get(), Instant::now()));
+        let (mut auth_check, mut progress) = (Schedule::up_to(10), (chain.received.get(), Instant::now()));
         let mut earlier = None;
         for _ in 0..MOST_ROUNDS {
             let (asked_ms, answer) = (now_ms(), member.healthy_answer().await?);
@@ -206,12 +233,6 @@ impl<'a> Receiver<'a> {
             }
             if auth_check.is_due() && client.auth_checksum(version).await? != self.auth_checksum {
                 self.has_auth_changed.set(true);
-            }
-            if received != hashed && hash_check.is_due() {
-                hashed = received;
-                if let Some(sign) = self.compare_hashes(client).await? {
-                    return Ok(WatchEnd::OtherHistory(sign));
-                }
             }
             sleep(TICK).await;
         }

@@ -37,6 +37,10 @@ pub async fn keep_saving(saver: &Saver<'_>, chain: &Chain) -> Problem {
 /// Saves every revision that has been received so far, and then the last hash.
 pub async fn save_all(store: &Store, chain: &Chain) -> Result<()> {
     let (file, hash) = (chain.revisions(), chain.unsaved_hash.get());
+    let (matched, received) = (chain.matched.get(), chain.received.get());
+    if chain.is_disputed.get() && matched < received {
+        store.save_dispute(&chain.timeline, (matched + 1, received)).await?;
+    }
     while chain.saved_offset.get() < file.bytes() {
         let (mut segment, mut bytes, mut end) = (Vec::new(), 0, chain.saved_offset.get());
         for read in file.read_from(end) {

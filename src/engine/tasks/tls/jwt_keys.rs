@@ -1,4 +1,5 @@
-//! A new member's copies of the keys with which the members sign and check JWT tokens.
+//! A new member's copies of the keys with which the members sign and check JWT tokens. They come from a
+//! member, or in a restore from the backup.
 
 use crate::engine::Run;
 use crate::engine::target::Target;
@@ -23,6 +24,10 @@ pub fn wanted<'r>(run: &'r Run<'_>, target: &Target<'_>) -> Vec<(String, &'r [u8
     let mut members =
         run.inputs.cluster.members.iter().filter(|observed| !observed.member.is_pending()).collect::<Vec<_>>();
     members.sort_by_key(|observed| !observed.is_healthy());
-    let keys = members.into_iter().find_map(|observed| keys_of(observed.host.as_deref()?));
+    let saved_keys = || {
+        let files = config.settings.token_key_files().into_iter();
+        files.map(|(option, path)| Some((config.host_path(path), run.inputs.spec.saved_token_key(option)?))).collect()
+    };
+    let keys = members.into_iter().find_map(|observed| keys_of(observed.host.as_deref()?)).or_else(saved_keys);
     keys.filter(|_| target.join().is_some() && !is_stated).unwrap_or_default()
 }

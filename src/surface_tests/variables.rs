@@ -95,6 +95,13 @@ fn asked_by(variables: &str) -> Value {
         "root": { "password": exposed(&spec.root.password), "name": spec.root.identity.as_ref().and_then(name) },
         "auth": spec.auth.is_on,
         "users": spec.auth.users.iter().map(|(name, user)| json!([name, exposed(&user.password), user.prefixes])).collect::<Value>(),
+        "backup": spec.backup.as_ref().map(|backup| json!({
+            "to": backup.location.to_string(),
+            "recipients": backup.recipients.len(),
+            "identity_file": backup.identity_file,
+            "encrypts": backup.encrypts,
+            "keep": [backup.keep.hourly, backup.keep.daily, backup.keep.weekly, backup.keep.changes.as_secs()],
+        })),
         "discovery_srv": spec.bootstrap.discovery_srv,
         "is_unmanaged": spec.is_unmanaged,
         "guard": { "image": guard.image, "namespace": guard.namespace, "node": guard.nodes.get("h") },

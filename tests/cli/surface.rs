@@ -132,3 +132,14 @@ fn commands_that_need_no_host_have_their_events_and_exit_statuses() {
         workdir.emits(case["arguments"].as_str().unwrap(), case["exit_status"].as_i64().unwrap(), &case["events"]);
     }
 }
+
+#[test]
+fn a_stored_backup_is_listed_verified_and_exported() {
+    let folder = pinned::path("backup").display().to_string();
+    let variables = json!({ "etcd_backup_to": format!("{folder}/store"), "etcd_backup_identity_file": format!("{folder}/identity") });
+    let workdir = Workdir::with(&[("hosts", "a.example.com"), ("group_vars/all.json", &variables.to_string())]);
+    for case in pinned::json("events/backup.json").as_array().unwrap() {
+        workdir.emits(&format!("-i hosts {}", case["arguments"].as_str().unwrap()), 0, &case["events"]);
+    }
+    assert!(workdir.content("etcd.db.ca.crt").starts_with("-----BEGIN CERTIFICATE-----"));
+}

@@ -11,6 +11,8 @@ use crate::support::{Lab, Rpm, V3_5};
 /// etcd keeps its last 5,000 log entries. With more keys than that, a new member is sent the database.
 pub const KEYS: usize = 8000;
 const VALUE_BYTES: usize = 122_000;
+/// The random values repeat only after 6 MB, which is further than zstd looks back. So a backup doesn't get smaller.
+const DIFFERENT_VALUES: usize = 50;
 const SETTINGS: &str = "ETCD_SNAPSHOT_COUNT=1000\n";
 const JOIN: Change = Change { members: "h1", new_members: "h2", dead: None };
 
@@ -33,14 +35,17 @@ pub fn snapshot_and_join() {
 }
 
 pub fn fill(lab: &Lab, keys: Range<usize>) {
-    let value: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(VALUE_BYTES).collect();
-    lab.write("value", &format!("\"value\":\"{}\"}}", BASE64_STANDARD.encode(value)));
+    for number in 0..DIFFERENT_VALUES {
+        let value: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(VALUE_BYTES).collect();
+        lab.write(&format!("value{number}"), &format!("\"value\":\"{}\"}}", BASE64_STANDARD.encode(value)));
+    }
     let request = |n: usize| {
         format!(
-            "url {}/v3/kv/put\njson {{\"key\":\"{}\",\njson @value\ncacert pki/ca.crt\ncert pki/app.crt\nkey pki/app.key\n\
-             fail\noutput /dev/null\n",
+            "url {}/v3/kv/put\njson {{\"key\":\"{}\",\njson @value{}\n\
+             cacert pki/ca.crt\ncert pki/app.crt\nkey pki/app.key\nfail\noutput /dev/null\n",
             Lab::endpoint("h1"),
             BASE64_STANDARD.encode(format!("bulk/{n}")),
+            n % DIFFERENT_VALUES,
         )
     };
     // Send the writes in batches, because curl keeps every request of a config file in memory.

@@ -5,8 +5,11 @@ use crate::measure::{heading, row, side_by_side, target};
 use crate::support::{Lab, Rpm, V3_6, cache, eventually};
 
 const CHANGES: usize = 100_000;
-const WRITES_A_SECOND: usize = 500;
-const TIMED_WRITES: usize = 30 * WRITES_A_SECOND;
+const TIMED_WRITES: usize = 15_000;
+/// In writes a second. curl paces itself in whole milliseconds and falls short, so the writers are asked for more.
+const LEAST_RATE: f64 = 500.0;
+const WRITERS: usize = 4;
+const RATE_OF_A_WRITER: usize = 140;
 const MOST_MEGABYTES: f64 = 150.0;
 
 pub fn backup_follow_and_export() {
@@ -52,27 +55,42 @@ pub fn backup_follow_and_export() {
     }
 }
 
-/// Returns a script that writes small values, and prints the time at which each write is acknowledged.
+/// Returns a command that writes small values, and prints each answer on a line as soon as it comes.
 fn writes(count: usize, options: &str) -> String {
     format!(
-        "curl -sS --fail --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key {options} \
-         --json '{{\"key\":\"c21hbGw=\",\"value\":\"{}\"}}' --write-out '%{{stderr}}\\n' '{}/v3/kv/put?[1-{count}]' 2>&1 >/dev/null |
-         while read -r _; do echo $EPOCHREALTIME; done",
+        "curl -sS --fail --no-buffer --cacert pki/ca.crt --cert pki/app.crt --key pki/app.key {options} \
+         --json '{{\"key\":\"c21hbGw=\",\"value\":\"{}\"}}' --write-out '%{{stderr}}\\n' '{}/v3/kv/put?[1-{count}]' 2>&1",
         "QUJD".repeat(100),
         Lab::endpoint("h1")
     )
 }
 
+/// Writes at a steady rate. Returns each write's revision and the time at which it was acknowledged, in order.
+fn timed_writes(lab: &Lab) -> Vec<(i64, f64)> {
+    let writer = writes(TIMED_WRITES / WRITERS, &format!("--rate {RATE_OF_A_WRITER}/s"));
+    let stamp = r#"while read -r answer; do echo "$EPOCHREALTIME $answer"; done"#;
+    let script = format!("for _ in $(seq {WRITERS}); do {writer} | {stamp} & done; wait");
+    let parse = |line: &str| {
+        let (time, answer) = line.split_once(' ').unwrap();
+        let answer: serde_json::Value = serde_json::from_str(answer).unwrap();
+        (answer["header"]["revision"].as_str().unwrap().parse().unwrap(), time.parse().unwrap())
+    };
+    let mut acknowledged: Vec<(i64, f64)> = lab.sh(&script).exits(0).stdout.lines().map(parse).collect();
+    assert_eq!(acknowledged.len(), TIMED_WRITES);
+    acknowledged.sort_by_key(|(revision, _)| *revision);
+    acknowledged
+}
+
 /// A write's lag lasts from etcd's acknowledgement until its segment has its name in the store.
 fn follow(lab: &Lab, changes: usize) {
+    lab.write("follower.log", "");
     let follower = Lab::scaleup_line("backup --follow");
     let follower = lab.in_background(&format!("echo $$ >follower.pid; exec {follower} >follower.log"));
     eventually("the follower has started", || lab.read("follower.log").contains("Saving every change"));
-    let first = lab.status("h1")["header"]["revision"].as_i64().unwrap() + 1;
-    let timed = lab.sh(&writes(TIMED_WRITES, &format!("--rate {WRITES_A_SECOND}/s"))).exits(0).stdout;
-    let acknowledged: Vec<f64> = timed.lines().map(|line| line.parse().unwrap()).collect();
+    let acknowledged = timed_writes(lab);
+    let ((first, began), (_, ended)) = (acknowledged[0], acknowledged[TIMED_WRITES - 1]);
     if changes > TIMED_WRITES {
-        lab.sh(&writes(changes - TIMED_WRITES, "--parallel --parallel-max 16")).exits(0);
+        lab.sh(&(writes(changes - TIMED_WRITES, "--parallel --parallel-max 16") + " >/dev/null")).exits(0);
     }
     let last = format!("\"last\":{}", first + changes as i64 - 1);
     let is_saved = format!("head -qn 1 $(ls store/default/timelines/*/changes/* | tail -n 1) | grep -F '{last}'");
@@ -84,9 +102,10 @@ fn follow(lab: &Lab, changes: usize) {
     let parse = |(first, time): (&str, &str)| (first.parse().unwrap(), time.parse().unwrap());
     let segments: Vec<(i64, f64)> = listing.lines().filter_map(|line| line.split_once(' ')).map(parse).collect();
     let saved_at = |revision: i64| segments[segments.partition_point(|(first, _)| *first <= revision) - 1].1;
-    let mut lags: Vec<f64> = (first..).zip(&acknowledged).map(|(revision, time)| saved_at(revision) - time).collect();
+    let mut lags: Vec<f64> = acknowledged.iter().map(|(revision, time)| saved_at(*revision) - time).collect();
     lags.sort_by(f64::total_cmp);
-    let rate = acknowledged.len() as f64 / (acknowledged.last().unwrap() - acknowledged[0]);
+    let rate = TIMED_WRITES as f64 / (ended - began);
+    assert!(rate >= LEAST_RATE, "the writers made only {rate:.0} writes a second");
     println!("  {rate:.0} writes a second; the longest lag was {:.2} s", lags.last().unwrap());
     target("s of lag at the 99th percentile", lags[lags.len() * 99 / 100], 1.0);
     target("MB of memory", peak.trim().parse::<f64>().unwrap() * 1024.0 / 1e6, MOST_MEGABYTES);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use russh::client::Handle;
 use russh::keys::{HashAlg, PublicKey, PublicKeyOrCertificate};
-use russh::{Preferred, client, kex};
+use russh::{Preferred, cipher, client, kex};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
@@ -148,8 +148,12 @@ impl ConnectParams {
         let mut exchanges = usual.kex.to_vec();
         let at = exchanges.iter().position(|name| *name == kex::DH_GEX_SHA256).unwrap_or(0);
         exchanges.splice(at..at, [kex::ECDH_SHA2_NISTP256, kex::ECDH_SHA2_NISTP384, kex::ECDH_SHA2_NISTP521]);
+        // Processors have instructions for AES, so both ends spend less time on a large snapshot than with ChaCha20.
+        let mut ciphers = usual.cipher.to_vec();
+        ciphers.sort_by_key(|name| *name != cipher::AES_256_GCM);
         client::Config {
             preferred: Preferred {
+                cipher: ciphers.into(),
                 kex: exchanges.into(),
                 key: key_kinds.into(),
                 host_key_certificates: certified.into(),

@@ -12,7 +12,7 @@ use super::secrets::Secrets;
 use super::snapshot::Snapshot;
 use super::store::Store;
 use crate::etcd::ClusterFile;
-use crate::etcd::database::{Database, ExtendedDatabase, Fault, History, RevisionFile, Rewrite};
+use crate::etcd::database::{Database, ExtendedDatabase, Fault, History, RevisionFile, Rewrite, io_fault};
 use crate::etcd::snapshot::append_hash;
 use crate::etcd::spool::{Spool, in_background};
 use crate::problem::{Problem, Result};
@@ -43,6 +43,15 @@ struct Base {
     database: Database,
     cluster_file: ClusterFile,
     secrets: Secrets,
+}
+
+/// A snapshot file that has just been written.
+struct Written {
+    file: File,
+    database: Database,
+    sha256: String,
+    /// The hash that the cluster gave, and the file's own at that revision, if the two can be compared.
+    hashes: Option<(HashRecord, u32)>,
 }
 
 /// Writes the snapshot file of `point` to `empty`. `disables_auth` is for a copy that is only to be tested.
@@ -77,18 +86,8 @@ pub async fn rebuild(store: &Store, point: Point, empty: File, disables_auth: bo
         }
     }
     let source = ExtendedDatabase { base: database, base_revision: snapshot.revision, later };
-    let building = in_background(move || {
-        // A hash that was recorded before the snapshot's own compaction covers history that the snapshot lacks.
-        let compacted = source.base.compacted()?;
-        let hash = hash.filter(|record| record.compacted >= compacted);
-        let file = source
-            .write_to(empty, Rewrite { compacted: hash.map_or(compacted, |one| one.compacted), disables_auth })?;
-        let sha256 = append_hash(&file).map_err(|error| Fault::Io(error.to_string()))?;
-        let database = Database::open(file.try_clone().map_err(|error| Fault::Io(error.to_string()))?)?;
-        let own = hash.map(|record| database.hash_at(record.revision, record.compacted)).transpose()?.flatten();
-        Ok((file, database, sha256, hash.zip(own)))
-    });
-    let (file, database, sha256, hashes) = building.await.map_err(|fault| match fault {
+    let building = write_snapshot(source, empty, hash, disables_auth).await;
+    let Written { file, database, sha256, hashes } = building.map_err(|fault| match fault {
         Fault::Damaged(cause) => {
             Problem::new(format!("is damaged: {cause}")).at(store.place_of(&snapshot.database_object()))
         }
@@ -115,6 +114,32 @@ pub async fn rebuild(store: &Store, point: Point, empty: File, disables_auth: bo
         damage.push(problem);
     }
     Ok(Rebuilt { file, database, base: snapshot, revision, time_ms, hashed_revision, cluster_file, secrets, damage })
+}
+
+async fn write_snapshot(
+    source: ExtendedDatabase,
+    empty: File,
+    recorded: Option<HashRecord>,
+    disables_auth: bool,
+) -> Result<Written, Fault> {
+    let writing = in_background(move || {
+        // A hash that was recorded before the snapshot's own compaction covers history that the snapshot lacks.
+        let compacted = source.base.compacted()?;
+        let recorded = recorded.filter(|record| record.compacted >= compacted);
+        let compacted = recorded.map_or(compacted, |record| record.compacted);
+        let file = source.write_to(empty, Rewrite { compacted, disables_auth })?;
+        let database = Database::open(file.try_clone().map_err(io_fault)?)?;
+        Ok((file, database, recorded))
+    });
+    let (file, database, recorded) = writing.await?;
+    let ((file, sha256), (database, own)) = tokio::try_join!(
+        in_background(move || append_hash(&file).map(|sha256| (file, sha256)).map_err(io_fault)),
+        in_background(move || {
+            let own = recorded.map(|record| database.hash_at(record.revision, record.compacted)).transpose()?;
+            Ok((database, own.flatten()))
+        })
+    )?;
+    Ok(Written { file, database, sha256, hashes: recorded.zip(own) })
 }
 
 /// Loads `nearest`. If that is damaged, loads an earlier snapshot from which the saved changes reach it, and

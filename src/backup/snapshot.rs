@@ -143,25 +143,35 @@ impl Store {
 
     /// Copies a snapshot's database to an unnamed file, and checks it against its hash and its manifest.
     pub(super) async fn load_database(&self, snapshot: &Snapshot) -> Result<File> {
-        let ((sender, chunks), keys, name) = (channel(1), self.keys.clone(), snapshot.database_object());
+        let ((sender, encoded), keys, name) = (channel(1), self.keys.clone(), snapshot.database_object());
         let Snapshot { is_encrypted, bytes, sha256, .. } = snapshot.clone();
+        // Decrypting takes about as long as hashing and writing, so each has a thread.
+        let (decoded, mut chunks) = channel(4);
         let decoding = spawn_blocking(move || {
-            let mut plain = keys.decode(ChunkReader::new(chunks), is_encrypted)?.take(bytes.saturating_add(1));
-            let (mut spool, mut verifier, mut chunk) = (Spool::new()?, Verifier::default(), vec![0; CHUNK_BYTES]);
+            let mut plain = keys.decode(ChunkReader::new(encoded), is_encrypted)?.take(bytes.saturating_add(1));
+            let mut chunk = vec![0; CHUNK_BYTES];
             while let length @ 1.. = plain.read(&mut chunk).map_err(damaged)? {
-                verifier.feed(&chunk[..length]);
-                spool.write(&chunk[..length]).map_err(|problem| problem.at("this machine"))?;
+                if decoded.blocking_send(chunk[..length].to_vec()).is_err() {
+                    break;
+                }
             }
-            let is_the_same = verifier.stated_hash() == sha256;
-            verifier.finish().map_err(|fault| damaged(format!("what it holds {fault}")))?;
-            if is_the_same {
-                Ok(spool.into_file())
-            } else {
-                Err(damaged("it is not the snapshot that its manifest names"))
+            Ok(())
+        });
+        let writing = spawn_blocking(move || {
+            let (mut spool, mut verifier) = (Spool::new()?, Verifier::default());
+            while let Some(chunk) = chunks.blocking_recv() {
+                verifier.feed(&chunk);
+                spool.write(&chunk)?;
             }
+            Ok::<_, Problem>((spool.into_file(), verifier))
         });
         self.download(&name, sender).await?;
-        decoding.await.map_err(Problem::new)?.map_err(|problem| problem.at(self.place_of(&name)))
+        let in_object = |problem: Problem| problem.at(self.place_of(&name));
+        decoding.await.map_err(Problem::new)?.map_err(in_object)?;
+        let (file, verifier) = writing.await.map_err(Problem::new)??;
+        let is_the_same = verifier.stated_hash() == sha256;
+        verifier.finish().map_err(|fault| in_object(damaged(format!("what it holds {fault}"))))?;
+        if is_the_same { Ok(file) } else { Err(in_object(damaged("it is not the snapshot that its manifest names"))) }
     }
 
     async fn load_part<T>(&self, snapshot: &Snapshot, kind: &str, parse: fn(&[u8]) -> Result<T>) -> Result<T> {

@@ -27,9 +27,12 @@ use crate::spec::{BackupSpec, Keep, Location};
 
 /// Everything is kept in this subfolder. scaleup creates it, and so can close it to other users.
 const CLUSTER_FOLDER: &str = "default";
-/// A large object moves in parts of this size. The timeout applies to each, so no backup is too large for it.
+/// A large object is written in parts of this size. The timeout applies to each, so no backup is too large for it.
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 3;
+/// It is read in smaller ranges, because the allocator keeps several freed buffers for each thread that has read one.
+const RANGE_BYTES: usize = 2 << 20;
+const RANGES_AT_ONCE: usize = 4;
 /// How long a request may take, unless `AWS_TIMEOUT` says otherwise.
 const REQUEST_TIMEOUT: &str = "2m";
 /// The most that is read of an object that is held in memory.
@@ -279,8 +282,8 @@ impl Store {
     pub(super) async fn download(&self, name: &str, chunks: Sender<Bytes>) -> Result<()> {
         let (path, unreadable) = (&name.into(), |error| self.problem("read", name, &error));
         let bytes = self.objects.head(path).await.map_err(unreadable)?.size;
-        let read = |start: u64| self.objects.get_range(path, start..bytes.min(start + PART_BYTES as u64));
-        let mut parts = stream::iter((0..bytes).step_by(PART_BYTES)).map(read).buffered(PARTS_AT_ONCE);
+        let read = |start: u64| self.objects.get_range(path, start..bytes.min(start + RANGE_BYTES as u64));
+        let mut parts = stream::iter((0..bytes).step_by(RANGE_BYTES)).map(read).buffered(RANGES_AT_ONCE);
         while let Some(part) = parts.try_next().await.map_err(unreadable)? {
             if chunks.send(part).await.is_err() {
                 break;

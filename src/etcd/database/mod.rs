@@ -38,7 +38,7 @@ fn damaged<T>(cause: impl Into<String>) -> Result<T, Fault> {
     Err(Fault::Damaged(cause.into()))
 }
 
-fn io_fault(error: std::io::Error) -> Fault {
+pub fn io_fault(error: std::io::Error) -> Fault {
     Fault::Io(error.to_string())
 }
 

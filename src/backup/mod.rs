@@ -21,7 +21,7 @@ mod timeline;
 pub use self::catalog::{Catalog, Changes, Span};
 pub use self::encoding::WRONG_KEY;
 pub use self::point::{Point, Target, options_for};
-pub use self::rebuild::{Rebuilt, rebuild};
+pub use self::rebuild::{Purpose, Rebuilt, rebuild};
 pub use self::records::{BackupStatus, FollowerRecord, HashRecord, VerificationRecord};
 pub use self::retention::apply_retention;
 pub use self::secrets::{SavedAuthority, Secrets};

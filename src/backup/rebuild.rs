@@ -21,6 +21,15 @@ use crate::wording::moment;
 /// If a snapshot is damaged, an earlier one and the changes since give the same keys. This many are tried.
 const MOST_SNAPSHOTS_TRIED: usize = 3;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Restore,
+    /// The file will be kept, so it is written to the disk while it is being hashed.
+    Export,
+    /// The file has etcd's authentication switched off, so that a scratch etcd can be read.
+    Verify,
+}
+
 pub struct Rebuilt {
     /// The snapshot file: the database, followed by its hash.
     pub file: File,
@@ -54,8 +63,8 @@ struct Written {
     hashes: Option<(HashRecord, u32)>,
 }
 
-/// Writes the snapshot file of `point` to `empty`. `disables_auth` is for a copy that is only to be tested.
-pub async fn rebuild(store: &Store, point: Point, empty: File, disables_auth: bool) -> Result<Rebuilt> {
+/// Writes the snapshot file of `point` to `empty`.
+pub async fn rebuild(store: &Store, point: Point, empty: File, purpose: Purpose) -> Result<Rebuilt> {
     // This is read before the segments are listed, so it can't be ahead of them.
     let (followed, mut damage) = match store.follower_record().await {
         Err(problem) if is_damage(&problem) => (None, vec![problem.remedy("Delete it. A follower writes it again.")]),
@@ -86,7 +95,7 @@ pub async fn rebuild(store: &Store, point: Point, empty: File, disables_auth: bo
         }
     }
     let source = ExtendedDatabase { base: database, base_revision: snapshot.revision, later };
-    let building = write_snapshot(source, empty, hash, disables_auth).await;
+    let building = write_snapshot(source, empty, hash, purpose).await;
     let Written { file, database, sha256, hashes } = building.map_err(|fault| match fault {
         Fault::Damaged(cause) => {
             Problem::new(format!("is damaged: {cause}")).at(store.place_of(&snapshot.database_object()))
@@ -120,24 +129,26 @@ async fn write_snapshot(
     source: ExtendedDatabase,
     empty: File,
     recorded: Option<HashRecord>,
-    disables_auth: bool,
+    purpose: Purpose,
 ) -> Result<Written, Fault> {
     let writing = in_background(move || {
         // A hash that was recorded before the snapshot's own compaction covers history that the snapshot lacks.
         let compacted = source.base.compacted()?;
         let recorded = recorded.filter(|record| record.compacted >= compacted);
         let compacted = recorded.map_or(compacted, |record| record.compacted);
-        let file = source.write_to(empty, Rewrite { compacted, disables_auth })?;
+        let file = source.write_to(empty, Rewrite { compacted, disables_auth: purpose == Purpose::Verify })?;
         let database = Database::open(file.try_clone().map_err(io_fault)?)?;
         Ok((file, database, recorded))
     });
     let (file, database, recorded) = writing.await?;
-    let ((file, sha256), (database, own)) = tokio::try_join!(
+    let unsynced = file.try_clone().map_err(io_fault)?;
+    let ((file, sha256), (database, own), ()) = tokio::try_join!(
         in_background(move || append_hash(&file).map(|sha256| (file, sha256)).map_err(io_fault)),
         in_background(move || {
             let own = recorded.map(|record| database.hash_at(record.revision, record.compacted)).transpose()?;
             Ok((database, own.flatten()))
-        })
+        }),
+        in_background(move || if purpose == Purpose::Export { unsynced.sync_data().map_err(io_fault) } else { Ok(()) })
     )?;
     Ok(Written { file, database, sha256, hashes: recorded.zip(own) })
 }
@@ -210,21 +221,28 @@ async fn read_later(
             let cause = format!("the snapshot of revision {}, which follows a gap, is missing or damaged", header.last);
             return Err(whole_up_to(Problem::new(cause).at(&store.location), timeline, reached.revision));
         }
-        for revision in revisions.iter().filter(|revision| revision.number > base.revision) {
+        let (mut wanted, mut is_done) = (Vec::new(), false);
+        for revision in revisions.into_iter().filter(|revision| revision.number > base.revision) {
             if let Target::Time(time) = target
                 && revision.time_ms > time
                 && revision.number > nearest.revision
             {
-                let is_next_too_late = revision.earliest_ms == 0 || time <= revision.earliest_ms;
-                return Ok((file, Reached { is_next_too_late, ..reached }));
+                reached.is_next_too_late = revision.earliest_ms == 0 || time <= revision.earliest_ms;
+                is_done = true;
+                break;
             }
             if revision.number == reached.revision + 1 {
-                file.append(revision).map_err(Spool::problem)?;
                 (reached.revision, reached.time_ms) = (revision.number, revision.time_ms);
+                wanted.push(revision);
             }
             if target == Target::Revision(reached.revision) {
-                return Ok((file, reached));
+                is_done = true;
+                break;
             }
+        }
+        file.append(&wanted).map_err(Spool::problem)?;
+        if is_done {
+            break;
         }
     }
     Ok((file, reached))

@@ -77,7 +77,7 @@ impl Fixture {
     }
 
     async fn rebuilt(&self, target: Target) -> crate::problem::Result<Rebuilt> {
-        rebuild(&self.store, Point { target, timeline: None }, tempfile::tempfile().unwrap(), false).await
+        rebuild(&self.store, Point { target, timeline: None }, tempfile::tempfile().unwrap(), Purpose::Restore).await
     }
 
     async fn revision_at(&self, target: Target) -> Option<i64> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::failed;
-use crate::backup::{Point, Rebuilt, Store, rebuild};
+use crate::backup::{Point, Purpose, Rebuilt, Store, rebuild};
 use crate::cli::Options;
 use crate::commands::atomic_file::{self, AtomicFile};
 use crate::commands::snapshot::{PRIVATE, check_replaceable, keep_earlier, keep_with_cluster_file};
@@ -28,7 +28,7 @@ pub async fn run(
     let draft = draft.map_err(|problem| Stop::mistaken(problem.remedy("Choose another file.")))?;
     let empty =
         draft.as_ref().map_or_else(|| Spool::new().map(Spool::into_file), AtomicFile::reopen).map_err(failed)?;
-    let rebuilt = rebuild(store, point, empty, false).await.map_err(failed)?;
+    let rebuilt = rebuild(store, point, empty, Purpose::Export).await.map_err(failed)?;
     report.warnings(&rebuilt.damage);
     if with_ca && rebuilt.secrets.authorities.is_empty() {
         let problem = Problem::new("this backup has no CA: it is not encrypted, or the cluster had no CA key");

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use super::open_store;
-use crate::backup::{Point, Rebuilt, rebuild};
+use crate::backup::{Point, Purpose, Rebuilt, rebuild};
 use crate::commands::Stop;
 use crate::etcd::spool::{self, Spool};
 use crate::problem::Result;
@@ -13,7 +13,8 @@ use crate::spec::{ClusterSpec, SnapshotFile, SuppliedAuthority};
 /// Rebuilds a point in an unnamed file on this machine.
 pub async fn rebuild_point(spec: &ClusterSpec, point: Point, report: &Report) -> Result<Rebuilt, Stop> {
     let (store, empty) = (open_store(spec)?, Spool::new().map_err(Stop::refused)?.into_file());
-    let rebuilt = rebuild(&store, point, empty, false).await.map_err(|problem| Stop::untouched(vec![problem]))?;
+    let rebuilt =
+        rebuild(&store, point, empty, Purpose::Restore).await.map_err(|problem| Stop::untouched(vec![problem]))?;
     report.warnings(&rebuilt.damage);
     report.backup_rebuilt(&rebuilt);
     Ok(rebuilt)

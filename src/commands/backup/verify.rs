@@ -3,7 +3,7 @@
 use futures::stream;
 
 use super::{failed, open_store};
-use crate::backup::{Point, Rebuilt, Store, VerificationRecord, WRONG_KEY, damaged_segments, now_ms, rebuild};
+use crate::backup::{Point, Purpose, Rebuilt, Store, VerificationRecord, WRONG_KEY, damaged_segments, now_ms, rebuild};
 use crate::cli::Options;
 use crate::commands::{Exit, Stop, ask_pass};
 use crate::etcd::database::Summary;
@@ -39,7 +39,7 @@ async fn verify(
     report: &Report,
 ) -> Result<(), Stop> {
     let empty = Spool::new().map_err(failed)?.into_file();
-    let rebuilt = rebuild(store, point, empty, true).await.map_err(failed)?;
+    let rebuilt = rebuild(store, point, empty, Purpose::Verify).await.map_err(failed)?;
     let checking = async {
         let (_, summary) = spool::read_whole(rebuilt.file.try_clone().map_err(Spool::problem)?).await?;
         if summary.revision != rebuilt.revision || summary.wrong_revision.is_some() {

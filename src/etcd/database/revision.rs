@@ -1,6 +1,7 @@
 //! The changes that were made after a database was copied, and a file that holds them in order.
 
 use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -93,6 +94,18 @@ pub struct RevisionFile {
     bytes: u64,
 }
 
+/// Reads a file from a position of its own, so that several threads can read the file at once.
+struct PositionedReader {
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl Read for PositionedReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(buffer, self.offset).inspect(|length| self.offset += *length as u64)
+    }
+}
+
 impl RevisionFile {
     pub fn new(empty: File) -> Self {
         Self { file: Arc::new(empty), bytes: 0 }
@@ -102,8 +115,8 @@ impl RevisionFile {
         self.bytes
     }
 
-    pub fn append(&mut self, revision: &Revision) -> Result<(), Fault> {
-        let framed = revision.framed();
+    pub fn append(&mut self, revisions: &[Revision]) -> Result<(), Fault> {
+        let framed = revisions.iter().map(Revision::framed).collect::<Vec<_>>().concat();
         self.file.write_all_at(&framed, self.bytes).map_err(io_fault)?;
         self.bytes += framed.len() as u64;
         Ok(())
@@ -112,11 +125,12 @@ impl RevisionFile {
     /// Reads the revisions from an offset on. Each comes with the offset of the next.
     pub fn read_from(&self, mut offset: u64) -> impl Iterator<Item = Result<(Revision, u64), Fault>> + use<> {
         let Self { file, bytes } = self.clone();
-        let read = move |offset: u64| {
+        let mut reader = BufReader::new(PositionedReader { file, offset });
+        let mut read = move |offset: u64| {
             let mut length = [0; LENGTH_BYTES];
-            file.read_exact_at(&mut length, offset).map_err(io_fault)?;
+            reader.read_exact(&mut length).map_err(io_fault)?;
             let mut message = vec![0; u32::from_be_bytes(length) as usize];
-            file.read_exact_at(&mut message, offset + LENGTH_BYTES as u64).map_err(io_fault)?;
+            reader.read_exact(&mut message).map_err(io_fault)?;
             let revision = Revision::decode(&message[..]).map_err(|error| Fault::Io(error.to_string()))?;
             Ok((revision, offset + (LENGTH_BYTES + message.len()) as u64))
         };

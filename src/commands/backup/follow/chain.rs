@@ -62,7 +62,7 @@ impl Chain {
         let reading = in_background(move || {
             if last < revision {
                 database.read_revisions(last + 1, revision, |one| {
-                    later.append(&Revision { time_ms, earliest_ms, ..one })
+                    later.append(&[Revision { time_ms, earliest_ms, ..one }])
                 })?;
             }
             Ok(ExtendedDatabase { base: database, base_revision: revision, later })
@@ -86,7 +86,7 @@ impl Chain {
     }
 
     pub fn append(&self, revision: &Revision) -> Result<()> {
-        self.data.borrow_mut().later.append(revision).map_err(Spool::problem)?;
+        self.data.borrow_mut().later.append(std::slice::from_ref(revision)).map_err(Spool::problem)?;
         self.received.set(revision.number);
         Ok(())
     }

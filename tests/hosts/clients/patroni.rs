@@ -212,7 +212,7 @@ fn lives_through_every_job(patroni: Patroni, awaits_discovery: bool) {
         let processes = lab.processes("h1 h2 h4");
         lab.scaleup(&format!("--yes -e etcd_version={LAST_3_5}"))
             .exits(3)
-            .says("can't log in reliably")
+            .says("doesn't support a rolling upgrade to 3.5 with its own authentication on")
             .says("etcd_auth=false");
         assert_eq!(lab.processes("h1 h2 h4"), processes);
         lab.add_group("all:vars", "etcd_auth=false");

@@ -137,8 +137,8 @@ fn names_come_from_the_inventory_and_a_member_keeps_its_own() {
 
     lab.inventory("first ansible_host=h1", "h2 etcd_hostname=h1, h3 etcd_hostname=x, h4 openshift_hostname=x");
     lab.assert_refused("h1", "")
-        .says("h2: the member name h1 is also first's")
-        .says("h4: the member name x is also h3's");
+        .says("h2: the member name h1 is also used by first")
+        .says("h4: the member name x is also used by h3");
 
     lab.inventory(
         "first ansible_host=h1 etcd_hostname=renamed",

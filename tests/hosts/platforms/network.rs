@@ -62,7 +62,7 @@ fn the_address_is_the_one_that_routes_to_the_members() {
     lab.seed_out_of_the_box("h1", Deb, ETCD);
 
     lab.inventory("h1 etcd_ip=10.77.0.11", "h2 ip=10.78.0.15, h3 ip=10.78.0.15");
-    lab.scaleup("--yes").exits(3).says("h3: the address 10.78.0.15 is also h2's");
+    lab.scaleup("--yes").exits(3).says("h3: the address 10.78.0.15 is also used by h2");
 
     lab.inventory("h1", "h2, h3");
     lab.scaleup("--yes").exits(0).says("localhost → 10.77.0.11").says("h2  10.77.0.12");

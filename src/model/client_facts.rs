@@ -65,6 +65,18 @@ pub struct OtherClients {
     pub unknown: Vec<Problem>,
 }
 
+impl OtherClients {
+    /// Adds the clients that were connected earlier, and are not now. After a member's restart, a client may wait for
+    /// minutes before it connects again.
+    pub fn add_disconnected(&mut self, earlier: &[Connection]) {
+        for connection in earlier {
+            if !self.connections.iter().any(|now| now.host == connection.host && now.program == connection.program) {
+                self.connections.push(connection.clone());
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Connection {
     /// The client's inventory name, or else its address.

@@ -12,7 +12,7 @@ use crate::backup::Reason;
 use crate::engine::{self, Inputs, Interruption, Preview, Run, WorkingClients};
 use crate::gate::SEE_STATUS;
 use crate::host::Lock;
-use crate::model::{Cluster, HostFacts, Observation};
+use crate::model::{Cluster, Connection, HostFacts, Observation};
 use crate::observe::{ConnectedCluster, RaftWrites, observe_for_plan};
 use crate::plan::OperationKind;
 use crate::plan::quorum::VoterCount;
@@ -39,6 +39,8 @@ pub struct Session<'a, O> {
     has_backed_up: bool,
     /// The clients that worked before the run changed anything.
     working_clients: WorkingClients,
+    /// The unlisted clients that were connected before one of the plans that have been executed.
+    earlier_connections: Vec<Connection>,
 }
 
 impl<'a, O: Operator> Session<'a, O> {
@@ -53,6 +55,7 @@ impl<'a, O: Operator> Session<'a, O> {
             warned_of: Vec::new(),
             has_backed_up: false,
             working_clients: WorkingClients::default(),
+            earlier_connections: Vec::new(),
         }
     }
 
@@ -84,7 +87,11 @@ impl<'a, O: Operator> Session<'a, O> {
         let observing = Box::pin(observe_for_plan(&self.spec, connections, operator, raft_writes));
         let kind = if self.executed.is_some() { FailureKind::Failed } else { FailureKind::Refused };
         let observed = operator.while_observing(self.spec.accesses().len(), observing).await;
-        observed.map_err(|problem| Failure::new(kind, vec![problem]))
+        let mut connected = observed.map_err(|problem| Failure::new(kind, vec![problem]))?;
+        if let Ok(cluster) = &mut connected.observation.cluster {
+            cluster.other_clients.add_disconnected(&self.earlier_connections);
+        }
+        Ok(connected)
     }
 
     /// Makes a plan from one observation, shows it, and either asks for approval or executes it. Returns `None` if the
@@ -126,6 +133,7 @@ impl<'a, O: Operator> Session<'a, O> {
             return self.finish(run).await.map(Some);
         }
         plan.record_progress(cluster, &mut self.spec);
+        self.earlier_connections.clone_from(&cluster.other_clients.connections);
         self.executed = Some(plan.clone());
         Ok(None)
     }

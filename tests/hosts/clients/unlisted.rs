@@ -7,7 +7,30 @@ fn watch_from(lab: &Lab, host: &str, endpoint: &str, options: &str) {
         host,
         &format!("systemd-run -q -u watcher /lab/bin/{ETCD}/etcdctl --endpoints {endpoint} {options} watch a"),
     );
-    eventually("the watcher is connected", || lab.try_on(host, "ss -tnp state established | grep etcdctl").succeeded());
+    await_connection(lab, host, "etcdctl");
+}
+
+fn await_connection(lab: &Lab, host: &str, program: &str) {
+    let listing = format!("ss -tnp state established | grep {program}");
+    eventually("the client is connected", || lab.try_on(host, &listing).succeeded());
+}
+
+#[test]
+fn a_client_that_a_restart_disconnects_still_keeps_the_plaintext_ports_open() {
+    let lab = Lab::boot("h1:rpm h2");
+    lab.list_as_root("h1");
+    lab.scaleup(&format!("--yes -e etcd_tls=false -e etcd_version={ETCD}")).exits(0);
+    // This watch ends when etcd restarts, and is not tried again.
+    let request = r#"{"create_request":{"key":"YQ=="}}"#;
+    lab.on("h2", &format!("systemd-run -q -u watcher curl -sN -d '{request}' http://10.77.0.11:2379/v3/watch"));
+    await_connection(&lab, "h2", "curl");
+
+    lab.scaleup("--yes -e etcd_tls=true").exits(1).says("error: 10.77.0.12: closing the plaintext ports is blocked");
+
+    lab.on("h2", "! systemctl is-active -q watcher");
+    lab.etcdctl_near("h2", "http://10.77.0.11:2379", "put a 1").exits(0);
+    lab.scaleup("--yes -e etcd_tls=true --assume-ready 10.77.0.12").exits(0);
+    assert!(!lab.etcdctl_near("h2", "http://10.77.0.11:2379", "put a 1").succeeded());
 }
 
 #[test]
@@ -31,6 +54,7 @@ fn plain_text_ends_on_loopback_too_and_waits_for_whoever_is_connected() {
     // A client that follows the advertised URLs is still served as before.
     lab.etcdctl("h2", "member list").says("http://10.77.0.12:2379").never_says("https://10.77.0.12:2379");
 
+    await_connection(&lab, "h3", "etcdctl");
     lab.assert_refused("h1 h2", "--assume-ready h1").says("10.77.0.13").never_says("etcdctl");
     lab.scaleup("--yes --assume-ready h1,10.77.0.13").exits(0);
 
@@ -49,7 +73,7 @@ fn a_removal_and_the_end_of_an_old_ca_wait_for_a_client_that_may_need_them() {
     watch_from(&lab, "h2", &Lab::endpoint("h1"), "--cacert /root/ca --cert /root/crt --key /root/key");
 
     lab.scaleup("rotate-certs --yes --ca").exits(0);
-    eventually("the watcher is back", || lab.try_on("h2", "ss -tnp state established | grep etcdctl").succeeded());
+    await_connection(&lab, "h2", "etcdctl");
     lab.assert_refused("h1 h2", "rotate-certs --drop-old-ca").says("h2: dropping the old CA is blocked");
     lab.scaleup("rotate-certs --drop-old-ca --dry-run --assume-ready h2").exits(0);
 

@@ -23,10 +23,8 @@ use tracing::debug;
 use super::FORMAT_VERSION;
 use super::encoding::{DAMAGED, Keys, damaged};
 use crate::problem::{Problem, Result};
-use crate::spec::{BackupSpec, Keep, Location};
+use crate::spec::{BackupSpec, ClusterName, Keep, Location};
 
-/// Everything is kept in this subfolder. scaleup creates it, and so can close it to other users.
-const CLUSTER_FOLDER: &str = "default";
 /// A large object is written in parts of this size. The timeout applies to each, so no backup is too large for it.
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 3;
@@ -41,6 +39,8 @@ const LARGEST_SMALL_OBJECT: u64 = 512 << 20;
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
     pub location: Location,
+    /// Everything is kept in the subfolder of this name. scaleup creates it, and so can close it to other users.
+    cluster: ClusterName,
     pub keep: Keep,
     pub(super) keys: Keys,
 }
@@ -83,9 +83,9 @@ fn without_xml(cause: &str) -> String {
 }
 
 /// This must come before every write, since object_store would create a missing folder open to all users.
-fn create_private_folder(location: &Location) -> Result<()> {
+fn create_private_folder(location: &Location, cluster: &ClusterName) -> Result<()> {
     let Location::Folder(path) = location else { return Ok(()) };
-    DirBuilder::new().recursive(true).mode(0o700).create(path.join(CLUSTER_FOLDER)).map_err(|error| {
+    DirBuilder::new().recursive(true).mode(0o700).create(path.join(cluster.as_str())).map_err(|error| {
         Problem::new(format!("can't be created: {error}")).at(path.display()).remedy("Correct etcd_backup_to.")
     })
 }
@@ -98,7 +98,7 @@ impl Store {
             Location::Folder(path) => {
                 let folder = LocalFileSystem::new_with_prefix(path)
                     .map_err(|error| unusable(error).remedy("If there is no backup yet, run `scaleup backup`. Otherwise check etcd_backup_to, and that its disk is mounted."))?;
-                Arc::new(PrefixStore::new(folder.with_fsync(true), CLUSTER_FOLDER))
+                Arc::new(PrefixStore::new(folder.with_fsync(true), spec.cluster.as_str()))
             }
             Location::S3 { bucket, prefix } => {
                 let retries =
@@ -111,10 +111,16 @@ impl Store {
                     .build()
                     .map_err(|error| unusable(error).remedy("Check the AWS_* environment variables."))?;
                 let prefix = Path::parse(prefix).map_err(|error| unusable(error.into()))?;
-                Arc::new(PrefixStore::new(bucket, prefix.join(CLUSTER_FOLDER)))
+                Arc::new(PrefixStore::new(bucket, prefix.join(spec.cluster.as_str())))
             }
         };
-        Ok(Self { objects, location: spec.location.clone(), keep: spec.keep, keys: Keys::of(spec) })
+        Ok(Self {
+            objects,
+            location: spec.location.clone(),
+            cluster: spec.cluster.clone(),
+            keep: spec.keep,
+            keys: Keys::of(spec),
+        })
     }
 
     /// Opens a store to save backups in it, and creates its folder if need be.
@@ -127,7 +133,7 @@ impl Store {
             return Err(problem
                 .remedy("Correct one of the two. `age-keygen -y FILE` prints the public key of an identity file."));
         }
-        create_private_folder(&spec.location)?;
+        create_private_folder(&spec.location, &spec.cluster)?;
         Self::open(spec)
     }
 
@@ -137,7 +143,7 @@ impl Store {
 
     /// Returns an object's full path or URL, for a message.
     pub fn place_of(&self, name: &str) -> String {
-        format!("{}/{CLUSTER_FOLDER}/{name}", self.location)
+        format!("{}/{}/{name}", self.location, self.cluster)
     }
 
     pub(super) fn missing(&self, name: &str) -> Problem {
@@ -176,7 +182,7 @@ impl Store {
 
     pub(super) async fn put(&self, name: &str, content: Vec<u8>) -> Result<()> {
         debug!(object = %name, bytes = content.len(), "backup object written");
-        create_private_folder(&self.location)?;
+        create_private_folder(&self.location, &self.cluster)?;
         self.objects
             .put(&name.into(), content.into())
             .await
@@ -187,7 +193,7 @@ impl Store {
     /// Writes an object unless there is one of that name. Returns whether it did.
     pub(super) async fn create(&self, name: &str, content: Vec<u8>) -> Result<bool> {
         debug!(object = %name, bytes = content.len(), "backup object created");
-        create_private_folder(&self.location)?;
+        create_private_folder(&self.location, &self.cluster)?;
         match self.objects.put_opts(&name.into(), content.into(), PutMode::Create.into()).await {
             Ok(_) => Ok(true),
             Err(Error::AlreadyExists { .. }) => Ok(false),
@@ -251,7 +257,7 @@ impl Store {
     /// leaves them out of every listing.
     pub(super) fn delete_unfinished_files(&self, folder: &str, older_than: Duration) {
         let Location::Folder(root) = &self.location else { return };
-        for file in std::fs::read_dir(root.join(CLUSTER_FOLDER).join(folder)).into_iter().flatten().flatten() {
+        for file in std::fs::read_dir(root.join(self.cluster.as_str()).join(folder)).into_iter().flatten().flatten() {
             let is_unfinished =
                 file.file_name().to_str().and_then(|name| name.rsplit_once('#')?.1.parse::<u32>().ok()).is_some();
             let age = file.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
@@ -263,7 +269,7 @@ impl Store {
 
     /// Writes a large object, and returns its size.
     pub(super) async fn upload(&self, name: &str, mut chunks: Receiver<Vec<u8>>) -> Result<u64> {
-        create_private_folder(&self.location)?;
+        create_private_folder(&self.location, &self.cluster)?;
         let unwritable = |error| self.problem("written", name, &error);
         let parts = self.objects.put_multipart(&name.into()).await.map_err(unwritable)?;
         let (mut parts, mut bytes) = (WriteMultipart::new_with_chunk_size(parts, PART_BYTES), 0);

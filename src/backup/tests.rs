@@ -34,7 +34,14 @@ impl Fixture {
     async fn new(keep: Keep) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let location = Location::Folder(folder.path().into());
-        let spec = BackupSpec { location, recipients: Vec::new(), identity_file: None, encrypts: None, keep };
+        let spec = BackupSpec {
+            cluster: Default::default(),
+            location,
+            recipients: Vec::new(),
+            identity_file: None,
+            encrypts: None,
+            keep,
+        };
         let mut fixture = Self { _folder: folder, store: Store::open_for_saving(&spec).unwrap(), first: 0 };
         let packed = include_bytes!("../../tests/data/3.6.17/db.gz");
         let (mut bytes, mut file) = (Vec::new(), tempfile::tempfile().unwrap());

@@ -46,6 +46,9 @@ pub struct Sources {
     /// Change only the hosts that match this Ansible pattern. All hosts are still observed
     #[arg(short, long, value_name = "PATTERN")]
     pub limit: Option<String>,
+    /// Work on only this one of the inventory's clusters
+    #[arg(long, value_name = "NAME")]
+    pub cluster: Option<String>,
 }
 
 /// For `scaleup` with no command, and for `recover`.
@@ -348,6 +351,7 @@ impl Sources {
         self.extra_vars.append(&mut later.extra_vars);
         self.vault_password_file.append(&mut later.vault_password_file);
         self.ask_vault_pass |= later.ask_vault_pass;
+        self.cluster = later.cluster.take().or(self.cluster.take());
         self.limit = later.limit.take().or(self.limit.take());
     }
 }

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::atomic_file::{AtomicFile, unwritable};
-use super::{Exit, Stop, dry_exit, load_spec};
+use super::{Exit, Stop, dry_exit};
 use crate::cli::{Options, Sources};
+use crate::commands::clusters::Selection;
 use crate::etcd::Feature;
 use crate::model::{Cluster, HostFacts, Observation};
 use crate::observe::{RaftWrites, observe};
@@ -24,7 +25,7 @@ pub(super) async fn run(
     report: &Report,
 ) -> Result<Exit, Stop> {
     let [ca_file, certificate_file, key_file] = file_names(name, folder).map_err(Stop::mistaken)?;
-    let (_, spec) = load_spec(sources, report)?;
+    let spec = Selection::load(sources, report)?.only_with_its_events("`client-cert`")?;
     let connections = super::ask_pass::connections(options, report).await?;
     let connected = report
         .looking(spec.hosts().count(), observe(&spec, &connections, report, RaftWrites::Forbidden))

@@ -7,11 +7,12 @@ use flate2::write::GzEncoder;
 use futures::future::join_all;
 
 use super::atomic_file::AtomicFile;
-use super::{Exit, Stop, atomic_file, dry_exit, load_spec};
+use super::clusters::{Outcomes, SelectedCluster, Selection};
+use super::{Exit, Stop, atomic_file, dry_exit};
 use crate::cli::{Options, Sources};
 use crate::etcd::Role;
 use crate::formats::facts_file;
-use crate::host::Host;
+use crate::host::{Connections, Host};
 use crate::input::vault_mask::masked;
 use crate::model::redaction::{without_credentials, without_requests};
 use crate::model::{HostFacts, Observed};
@@ -25,7 +26,7 @@ use crate::spec::ClusterSpec;
 use crate::wording::{date, joined};
 
 pub(super) const FACTS_FILE: &str = "facts.json";
-const FOLDER: &str = "etcd-gather";
+pub(super) const FOLDER: &str = "etcd-gather";
 
 /// A path in the archive, and its text.
 type Page = (String, String);
@@ -40,26 +41,47 @@ pub(super) async fn run(
     let file = file.map_or_else(|| PathBuf::from(format!("{FOLDER}-{now}.tar.gz")), Path::to_owned);
     let bad_file = |problem: Problem| Stop::mistaken(problem.remedy("Choose another file."));
     atomic_file::check_replaceable(&file, |_| false, "empty").map_err(bad_file)?;
-    let (_, mut spec) = load_spec(sources, report)?;
+    let selection = Selection::load(sources, report)?;
     if options.dry_run {
         report.files(&[file], true, None);
         return Ok(dry_exit(options, true));
     }
-    (spec.observe_options.inspects_all, spec.observe_options.reads_metrics) = (true, true);
-    spec.observe_options.reads_databases = true;
-    let connections =
-        super::ask_pass::connections(options, report).await?.queueing(spec.client_only_hosts(), options.forks);
-    let raft_writes = if spec.is_unmanaged { RaftWrites::Forbidden } else { RaftWrites::Allowed };
-    let gathering = async {
-        let connected = observe_for_plan(&spec, &connections, report, raft_writes).await?;
-        report.warnings(&Blocker::for_unseen(&connected.observation).map(|one| one.explain()).collect::<Vec<_>>());
-        pages(&spec, &connected, now).await
+    let shared = selection.connections(options, report).await?;
+    let gather = async |cluster: &SelectedCluster| {
+        let pages = pages_of_cluster(cluster.valid_spec()?, &shared.for_cluster(), &cluster.report, now).await;
+        let folder = if selection.listed.len() > 1 { format!("{}/", cluster.name) } else { String::new() };
+        let in_folder = |(path, text): Page| (format!("{folder}{path}"), text);
+        Ok::<Vec<Page>, _>(pages.map_err(Stop::refused)?.into_iter().map(in_folder).collect())
     };
-    let pages = report.looking(spec.accesses().len(), gathering).await.map_err(Stop::refused)?;
+    let (mut pages, mut outcomes) = (Vec::new(), Outcomes::default());
+    if let [only] = &selection.clusters[..] {
+        pages = gather(only).await?;
+    } else {
+        for (cluster, result) in selection.clusters.iter().zip(selection.results_in_order(report, gather).await) {
+            outcomes.note(cluster, result.map(|own| pages.extend(own)).map(|()| Exit::Done));
+        }
+    }
     let archive = packed(&pages, now).map_err(|error| bad_file(atomic_file::unwritable(&file, error)))?;
     AtomicFile::with(&file, &archive, 0o600).and_then(|draft| draft.keep(true)).map_err(bad_file)?;
     report.files(&[file], false, None);
-    Ok(Exit::Done)
+    outcomes.conclusion()
+}
+
+async fn pages_of_cluster(
+    mut spec: ClusterSpec,
+    connections: &Connections,
+    report: &Report,
+    now: i64,
+) -> Result<Vec<Page>> {
+    (spec.observe_options.inspects_all, spec.observe_options.reads_metrics) = (true, true);
+    spec.observe_options.reads_databases = true;
+    let raft_writes = if spec.is_unmanaged { RaftWrites::Forbidden } else { RaftWrites::Allowed };
+    let gathering = async {
+        let connected = observe_for_plan(&spec, connections, report, raft_writes).await?;
+        report.warnings(&Blocker::for_unseen(&connected.observation).map(|one| one.explain()).collect::<Vec<_>>());
+        pages(&spec, &connected, now).await
+    };
+    report.looking(spec.accesses().len(), Box::pin(gathering)).await
 }
 
 async fn pages(spec: &ClusterSpec, connected: &ConnectedCluster, now: i64) -> Result<Vec<Page>> {

@@ -8,7 +8,7 @@ use console::Term;
 use super::{Exit, Stop};
 use crate::cli::Sources;
 use crate::inventory;
-use crate::inventory::{Config, Inventory, Vault};
+use crate::inventory::{Config, DerivedGroup, Inventory, Vault};
 use crate::problem::Problem;
 use crate::report::{Format, Report};
 
@@ -16,7 +16,11 @@ fn bad_input(problem: Problem) -> Stop {
     Stop::mistaken(problem)
 }
 
-pub(super) fn load(sources: &Sources, report: &Report) -> Result<Arc<Inventory>, Stop> {
+pub(super) fn load(
+    sources: &Sources,
+    derived_groups: &[DerivedGroup],
+    report: &Report,
+) -> Result<Arc<Inventory>, Stop> {
     let config = Config::find().map_err(bad_input)?;
     report.warnings(&config.warnings);
     // Get the passwords now, since a prompt in the middle of a run would block the lock's heartbeat.
@@ -29,7 +33,7 @@ pub(super) fn load(sources: &Sources, report: &Report) -> Result<Arc<Inventory>,
     if sources.ask_vault_pass || config.asks_vault_password() {
         vault.add_password(ask_password());
     }
-    inventory::load(&sources.inventory, &sources.extra_vars, &config, vault).map_err(Stop::bad_input)
+    inventory::load(&sources.inventory, &sources.extra_vars, &config, vault, derived_groups).map_err(Stop::bad_input)
 }
 
 fn ask_password() -> Result<Vec<u8>, Problem> {
@@ -44,7 +48,7 @@ fn ask_password() -> Result<Vec<u8>, Problem> {
 pub(super) fn run(sources: &Sources, host: Option<&str>) -> Result<Exit, Stop> {
     // Only the listing may go to stdout, so warnings go to stderr whatever --output says.
     let report = Report::new(Format::Human, 0);
-    let inventory = load(sources, &report)?;
+    let inventory = load(sources, &[], &report)?;
     report.warnings(&inventory.warnings);
     let chosen = sources.limit.as_deref().map(|pattern| inventory.select(pattern)).transpose();
     let chosen = chosen.map_err(|problem| bad_input(problem.at("--limit")))?;

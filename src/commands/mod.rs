@@ -5,6 +5,7 @@ mod ask_pass;
 mod atomic_file;
 mod backup;
 mod client_cert;
+mod clusters;
 mod gather;
 mod guard;
 mod init;
@@ -17,21 +18,18 @@ mod snapshot;
 mod status;
 
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::CommandFactory;
 
 use self::apply::SnapshotToFetch;
 use self::apply::remote_snapshot::RemoteSnapshot;
-use crate::cli::{Changes, Cli, Command, PointInTime, Sources};
+use crate::cli::{Changes, Cli, Command, PointInTime};
 use crate::engine::Interruption;
-use crate::inventory::Inventory;
 use crate::plan::Blocker;
 use crate::problem::Problem;
 use crate::reconcile::{Failure, FailureKind, LEFT_MID_STEP};
 use crate::report::{Format, Report, print};
-use crate::spec;
-use crate::spec::{ClusterSpec, Goal, Maintenance, OperationFilter, RunOptions, SnapshotFile};
+use crate::spec::{Goal, Maintenance, OperationFilter, RunOptions, SnapshotFile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
@@ -231,13 +229,6 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
             Ok(Exit::Done)
         }
     }
-}
-
-fn load_spec(sources: &Sources, report: &Report) -> Result<(Arc<Inventory>, ClusterSpec), Stop> {
-    let inventory = inventory::load(sources, report)?;
-    let spec = spec::read(&inventory).map_err(Stop::bad_input)?;
-    report.warnings(&spec.warnings);
-    Ok((inventory, spec))
 }
 
 /// Returns the exit status of a dry run.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use flate2::read::GzDecoder;
 
-use super::gather::FACTS_FILE;
+use super::gather::{FACTS_FILE, FOLDER};
 use super::{Exit, Stop, dry_exit};
 use crate::cli::Options;
 use crate::formats::facts_file;
@@ -21,7 +21,7 @@ const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub(super) fn run(file: &Path, mut spec: ClusterSpec, options: &Options, report: &Report) -> Result<Exit, Stop> {
-    let facts = facts_in(file).map_err(|error| Problem::new(format!("can't be read: {error}")));
+    let facts = facts_in(file, &spec).map_err(|error| Problem::new(format!("can't be read: {error}")));
     let observation = facts
         .and_then(|facts| input::decode(&facts))
         .and_then(|facts| facts_file::read(facts.as_bytes(), &spec))
@@ -46,7 +46,9 @@ pub(super) fn run(file: &Path, mut spec: ClusterSpec, options: &Options, report:
     Ok(exit)
 }
 
-fn facts_in(file: &Path) -> std::io::Result<Vec<u8>> {
+/// The archive of an inventory with several clusters has a folder for each. Any other archive has the facts of one cluster,
+/// which is not an events cluster unless `--cluster` says so.
+fn facts_in(file: &Path, spec: &ClusterSpec) -> std::io::Result<Vec<u8>> {
     let whole = |source: &mut dyn Read| {
         let mut content = Vec::new();
         source.take(MAX_FILE_BYTES + 1).read_to_end(&mut content).map(|_| content)
@@ -59,9 +61,16 @@ fn facts_in(file: &Path) -> std::io::Result<Vec<u8>> {
     // Read raw entries, since the tar library would otherwise load a long name of any size into memory.
     for entry in archive.entries()?.raw(true) {
         let mut entry = entry?;
-        if entry.header().entry_type().is_file() && entry.path()?.ends_with(FACTS_FILE) {
+        let path = entry.path()?.into_owned();
+        let folder = path.parent().unwrap_or(&path);
+        let is_own = if folder.parent().is_some_and(|above| above.ends_with(FOLDER)) {
+            folder.ends_with(spec.name.as_str())
+        } else {
+            !spec.run_options.follows_main_cluster
+        };
+        if entry.header().entry_type().is_file() && path.ends_with(FACTS_FILE) && is_own {
             return whole(&mut entry);
         }
     }
-    Err(std::io::Error::other(format!("the archive contains no {FACTS_FILE}")))
+    Err(std::io::Error::other(format!("the archive contains no {FACTS_FILE} for the cluster {}", spec.name)))
 }

@@ -1,8 +1,11 @@
-//! `status`: reports the health of the cluster.
+//! `status`: reports the health of each cluster.
 
 use std::time::{Duration, Instant};
 
-use super::{Exit, Stop, load_spec};
+use futures::future::join_all;
+
+use super::clusters::{Outcomes, SelectedCluster, Selection};
+use super::{Exit, Stop};
 use crate::backup::{BackupStatus, Store, now_ms};
 use crate::cli::{Options, Sources};
 use crate::host::Connections;
@@ -22,6 +25,16 @@ const BACKUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// This many frames last about three weeks at the default interval.
 const MOST_FRAMES: usize = 1_000_000;
 
+/// One cluster, and what was last read of it.
+struct Watched<'a> {
+    cluster: &'a SelectedCluster,
+    connections: Connections,
+    status: Option<Result<Status, Stop>>,
+    backup: Option<BackupStatus>,
+    last_backup_read: Option<Instant>,
+    last_compared: Option<Instant>,
+}
+
 pub(super) async fn run(
     sources: &Sources,
     options: &Options,
@@ -29,43 +42,89 @@ pub(super) async fn run(
     watch: Option<Duration>,
     report: &Report,
 ) -> Result<Exit, Stop> {
-    let (_, mut spec) = load_spec(sources, report)?;
-    spec.observe_options.reads_metrics = true;
-    let connections =
-        super::ask_pass::connections(options, report).await?.queueing(spec.client_only_hosts(), options.forks);
-    let data_check = if verifies { DataCheck::Always } else { DataCheck::IfQuick };
-    spec.observe_options.data_check = data_check;
-    let reading = async { tokio::join!(read_status(&spec, &connections, report), read_backup(&spec)) };
-    let (status, mut backup) = report.looking(spec.accesses().len(), reading).await;
-    let mut status = status.map(|status| status.with_backup(backup.clone()));
-    let mut last_backup_read = Instant::now();
-    let mut last_compared = Instant::now();
+    let selection = Selection::load(sources, report)?;
+    let shared = selection.connections(options, report).await?;
+    let mut all: Vec<Watched<'_>> = selection.clusters.iter().map(|one| Watched::new(one, &shared)).collect();
+    let hosts = selection.specs().map(|spec| spec.accesses().len()).sum();
+    report.looking(hosts, join_all(all.iter_mut().map(|watched| watched.refresh(verifies)))).await;
     let Some(interval) = watch else {
-        report.status(status.as_ref().ok());
-        return Ok(if status?.healthy { Exit::Done } else { Exit::Refused });
+        show(&all, report);
+        return conclude(all);
     };
     for _ in 0..MOST_FRAMES {
         report.next_frame();
-        report.status(status.as_ref().ok());
-        status.as_ref().err().into_iter().for_each(|stop| report.warnings(&stop.problems));
+        show(&all, report);
+        for watched in &all {
+            if let Some(Err(stop)) = &watched.status {
+                watched.cluster.report.warnings(&stop.problems);
+            }
+        }
         if has_lost_reader() {
             break;
         }
         tokio::time::sleep(interval.max(SHORTEST_INTERVAL)).await;
-        connections.forget_failures();
-        let compares = verifies
-            || last_compared.elapsed() >= COMPARISON_INTERVAL
-            || status.as_ref().is_ok_and(Status::has_different_data);
-        if compares {
-            last_compared = Instant::now();
-        }
-        spec.observe_options.data_check = if compares { data_check } else { DataCheck::OnSuspicion };
-        if last_backup_read.elapsed() >= BACKUP_INTERVAL {
-            (backup, last_backup_read) = (read_backup(&spec).await, Instant::now());
-        }
-        status = read_status(&spec, &connections, report).await.map(|status| status.with_backup(backup.clone()));
+        all.iter().for_each(|watched| watched.connections.forget_failures());
+        join_all(all.iter_mut().map(|watched| watched.refresh(verifies))).await;
     }
     Ok(Exit::Done)
+}
+
+fn show(all: &[Watched<'_>], report: &Report) {
+    report.statuses(&all.iter().map(|watched| (&watched.cluster.report, watched.found())).collect::<Vec<_>>());
+}
+
+fn conclude(all: Vec<Watched<'_>>) -> Result<Exit, Stop> {
+    let (is_alone, mut outcomes) = (all.len() == 1, Outcomes::default());
+    for Watched { cluster, status, .. } in all {
+        let result = status.transpose().map(|status| match status {
+            Some(status) if status.healthy => Exit::Done,
+            _ => Exit::Refused,
+        });
+        if is_alone {
+            return result;
+        }
+        outcomes.note(cluster, result.map_err(|stop| cluster.stopped(&stop)));
+    }
+    outcomes.conclusion()
+}
+
+impl<'a> Watched<'a> {
+    fn new(cluster: &'a SelectedCluster, shared: &Connections) -> Self {
+        let connections = shared.for_cluster();
+        Self { cluster, connections, status: None, backup: None, last_backup_read: None, last_compared: None }
+    }
+
+    fn found(&self) -> Option<&Status> {
+        self.status.as_ref()?.as_ref().ok()
+    }
+
+    async fn refresh(&mut self, verifies: bool) {
+        self.status = Some(self.read(verifies).await);
+    }
+
+    async fn read(&mut self, verifies: bool) -> Result<Status, Stop> {
+        let is_due = |last: Option<Instant>, interval: Duration| last.is_none_or(|at| at.elapsed() >= interval);
+        let mut spec = self.cluster.valid_spec()?;
+        spec.observe_options.reads_metrics = true;
+        spec.observe_options.data_check = if verifies {
+            DataCheck::Always
+        } else if is_due(self.last_compared, COMPARISON_INTERVAL)
+            || self.found().is_some_and(Status::has_different_data)
+        {
+            self.last_compared = Some(Instant::now());
+            DataCheck::IfQuick
+        } else {
+            DataCheck::OnSuspicion
+        };
+        let reading_backup = async {
+            if is_due(self.last_backup_read, BACKUP_INTERVAL) {
+                (self.backup, self.last_backup_read) = (read_backup(&spec).await, Some(Instant::now()));
+            }
+        };
+        let (status, ()) =
+            tokio::join!(Box::pin(read_status(&spec, &self.connections, &self.cluster.report)), reading_backup);
+        Ok(status?.with_backup(self.backup.clone()))
+    }
 }
 
 async fn read_status(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<Status, Stop> {

@@ -51,6 +51,8 @@ struct GuardVerdictV1 {
     remaining: Vec<String>,
     held: Vec<String>,
     unhealthy: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    other_clusters: BTreeMap<String, GuardVerdict>,
 }
 
 #[derive(Serialize)]

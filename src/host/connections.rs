@@ -1,6 +1,6 @@
 //! The SSH connections of one run. Each host has one, which is opened on first use.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -22,8 +22,8 @@ pub struct Connections {
     /// The result of connecting to each host. Failures are cached too, so that a dead host costs only one timeout.
     attempts: RefCell<BTreeMap<String, Attempt>>,
     pub approval: Approval,
-    connector: Box<dyn Connect>,
-    queue: Option<Queue>,
+    connector: Rc<dyn Connect>,
+    queue: Option<Rc<Queue>>,
 }
 
 /// Limits how many of `hosts` are worked on at once.
@@ -34,17 +34,19 @@ struct Queue {
 
 impl Connections {
     pub fn new(connector: impl Connect + 'static) -> Self {
-        Self {
-            attempts: RefCell::default(),
-            approval: Approval::default(),
-            connector: Box::new(connector),
-            queue: None,
-        }
+        Self { attempts: RefCell::default(), approval: Approval::default(), connector: Rc::new(connector), queue: None }
+    }
+
+    /// Returns the connections for one cluster. They share this one's keys, passwords, bastions and queue, but no `Host`,
+    /// since a `Host` stands for one of the etcds on its machine.
+    pub fn for_cluster(&self) -> Self {
+        let (connector, queue) = (self.connector.clone(), self.queue.clone());
+        Self { attempts: RefCell::default(), approval: self.approval.clone(), connector, queue }
     }
 
     /// Allows only `forks` of these hosts to be worked on at once.
     pub fn queueing(self, hosts: BTreeSet<String>, forks: u16) -> Self {
-        let queue = (hosts.len() > forks.into()).then(|| Queue { hosts, turns: Semaphore::new(forks.into()) });
+        let queue = (hosts.len() > forks.into()).then(|| Rc::new(Queue { hosts, turns: Semaphore::new(forks.into()) }));
         Self { queue, ..self }
     }
 
@@ -80,8 +82,8 @@ impl Connections {
                 selector: Default::default(),
                 shell,
                 approval: self.approval.clone(),
+                mark_paths: RefCell::default(),
                 claim: RefCell::default(),
-                calls: Cell::new(0),
             }))
         };
         attempt.get_or_init(opening).await.clone()

@@ -21,7 +21,8 @@ mod permit;
 mod service;
 pub mod shell;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use self::connections::Connections;
@@ -46,11 +47,11 @@ pub struct Host {
     pub address: Option<std::net::IpAddr>,
     pub network: Arc<dyn Network>,
     pub selector: InstanceSelector,
+    /// The path at which this cluster keeps each of its marks on the host, by the mark's usual path.
+    pub mark_paths: RefCell<BTreeMap<String, String>>,
     shell: Box<dyn Shell>,
     approval: Approval,
     /// The token from the host's lock, which this run's changing scripts must present. It is empty if the host isn't
     /// locked.
     claim: RefCell<String>,
-    /// How many changing scripts have been sent. Each call gets the next number.
-    calls: Cell<u64>,
 }

@@ -30,7 +30,7 @@ use std::sync::Arc;
 pub use self::ansible_cfg::Config;
 pub use self::host_range::is_host_name;
 pub use self::hostvars::HostScope;
-pub use self::model::Inventory;
+pub use self::model::{DerivedGroup, Inventory};
 use self::sources::Loader;
 pub use self::vault::{VAULT_LOCKED, Vault};
 use crate::input::Mistakes;
@@ -43,6 +43,7 @@ pub fn load(
     extra_vars: &[String],
     config: &Config,
     vault: Vault,
+    derived_groups: &[DerivedGroup],
 ) -> Result<Arc<Inventory>, Vec<Problem>> {
     let sources = if sources.is_empty() { &config.inventory() } else { sources };
     if sources.is_empty() {
@@ -51,7 +52,7 @@ pub fn load(
     }
     let inventory = Inventory::new(vault, config.connection_defaults());
     let mut loader = Loader { inventory, mistakes: Mistakes::default(), walker: Default::default(), config };
-    loader.read_all(sources);
+    loader.read_all(sources, derived_groups);
     let Loader { mut inventory, mut mistakes, .. } = loader;
     for argument in extra_vars {
         match extra_vars::parse(argument, &inventory.vault) {

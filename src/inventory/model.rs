@@ -53,6 +53,12 @@ pub(super) struct Group {
     pub variables: Variables,
 }
 
+/// A group that a playbook makes with `group_by`, out of the hosts of other groups.
+pub struct DerivedGroup {
+    pub name: &'static str,
+    pub sources: &'static [&'static str],
+}
+
 /// The `group_vars/` and `host_vars/` beside one source.
 pub(super) struct VarsFolder {
     pub groups: BTreeMap<String, VarsFile>,
@@ -223,6 +229,18 @@ impl Inventory {
 
     pub fn group_names(&self) -> impl Iterator<Item = &str> {
         self.groups.keys().map(String::as_str).filter(|name| ![ALL, UNGROUPED].contains(name))
+    }
+
+    pub fn children_of(&self, group: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.groups.get(group).into_iter().flat_map(|group| &group.children).map(String::as_str)
+    }
+
+    /// Puts the hosts of a derived group's sources in that group. If they have no hosts, the group is not made.
+    pub(super) fn derive_group(&mut self, group: &DerivedGroup) {
+        let hosts = group.sources.iter().flat_map(|source| self.hosts_in_order(source)).map(str::to_owned);
+        for host in hosts.collect::<Vec<_>>() {
+            self.place(group.name, host);
+        }
     }
 
     pub(super) fn has_group(&self, name: &str) -> bool {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::ansible_cfg::Config;
 use super::dir_order::Walker;
 use super::file::Document;
-use super::model::{Inventory, UNGROUPED, Variables};
+use super::model::{DerivedGroup, Inventory, UNGROUPED, Variables};
 use super::subprocess::is_program;
 use super::{dynamic, file, ini, yaml};
 use crate::input;
@@ -24,7 +24,7 @@ pub struct Loader<'a> {
 impl Loader<'_> {
     /// Reads every source in order, so later ones win. The `group_vars` and `host_vars` beside any source apply to the
     /// hosts of all sources.
-    pub fn read_all(&mut self, sources: &[PathBuf]) {
+    pub fn read_all(&mut self, sources: &[PathBuf], derived_groups: &[DerivedGroup]) {
         let mut folders: Vec<PathBuf> = Vec::new();
         for source in sources {
             let path = source.to_str().map_or_else(|| source.clone(), input::with_home);
@@ -37,6 +37,7 @@ impl Loader<'_> {
             folders.retain(|earlier| !is_same_folder(earlier, folder));
             folders.push(folder.to_owned());
         }
+        derived_groups.iter().for_each(|group| self.inventory.derive_group(group));
         folders.iter().for_each(|folder| self.attempt(|loader| loader.read_vars_folder(folder)));
         if !folders.iter().any(|folder| is_same_folder(folder, Path::new(""))) {
             for unread in VARS_FOLDERS.into_iter().filter(|name| Path::new(name).is_dir()) {

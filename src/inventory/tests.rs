@@ -10,7 +10,7 @@ fn sample(name: &str) -> PathBuf {
 }
 
 fn load_sample(name: &str, extra_vars: &[String], vault: Vault) -> Arc<Inventory> {
-    load(&[sample(name)], extra_vars, &Config::default(), vault).unwrap()
+    load(&[sample(name)], extra_vars, &Config::default(), vault, &[]).unwrap()
 }
 
 fn spelling(inventory: &Arc<Inventory>, host: &str, name: &str) -> String {

@@ -41,7 +41,7 @@ pub use self::markers::{
     BootstrapFiles, Creating, FirstVersion, KeptV2Keys, ONLY_A_VERSION, OwedComparison, Restored, StaleTrust,
     Unfinished, require_known_version,
 };
-pub use self::observation::{HostFacts, KeyPlace, KnownAuthority, LocalView, Observation, Observed};
+pub use self::observation::{HostFacts, KeyPlace, KnownAuthority, LocalView, Observation, Observed, OtherInstancesTls};
 pub use self::runtime::Runtime;
 pub use self::service::{Container, Unit, UnitFile, is_pod, waiting_place};
 pub use self::users::{User, Users, role_for};

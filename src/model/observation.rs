@@ -54,6 +54,7 @@ pub struct HostFacts {
     pub client: RoleCertificates,
     pub peer: RoleCertificates,
     pub installer_files: InstallerFiles,
+    pub other_instances_tls: OtherInstancesTls,
     /// The answer of the host's etcd, or `None` if no etcd is running.
     pub answer: Option<Observed<Answer>>,
     /// This is `None` if the disks were not read, as for a healthy voter that stays in a cluster of several members.
@@ -89,6 +90,22 @@ pub struct HostFacts {
 pub struct RoleCertificates {
     pub chain: Vec<Certificate>,
     pub trust: Vec<Certificate>,
+}
+
+/// The TLS files of the host's other etcds, which this one may share.
+#[derive(Clone, Debug, Default)]
+pub struct OtherInstancesTls {
+    /// The certificates that they present, by their paths on the host.
+    pub certificates: BTreeMap<String, Certificate>,
+    pub trust: Vec<Certificate>,
+    /// The CA rotation that one of their clusters has begun.
+    pub ca_rotation: Option<CaRotation>,
+}
+
+impl OtherInstancesTls {
+    pub fn is_empty(&self) -> bool {
+        self.certificates.is_empty() && self.trust.is_empty() && self.ca_rotation.is_none()
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -8,6 +8,7 @@ use futures::future::{OptionFuture, join_all};
 use super::{ConnectedCluster, RaftWrites, observe};
 use crate::address::Address;
 use crate::etcd::Client;
+use crate::host::clients::StoredConfig;
 use crate::host::{Connections, Host};
 use crate::model::clients::{Endpoint, PatroniState, Program, ProgramKind, is_paused_by_scaleup};
 use crate::model::{ClientFacts, HostFacts, Observed};
@@ -108,7 +109,7 @@ impl ConnectedCluster {
 }
 
 pub async fn observe_client(host: &Host, spec: &ClientSpec, reads_kubeadm_config: bool) -> Result<ClientFacts> {
-    let mut basic_facts = host.find_clients(spec.template.as_ref().map(|template| template.dest.as_str())).await?;
+    let mut basic_facts = host.find_clients(spec).await?;
     let now = basic_facts.system.clock.now;
     let ask = async |program: &mut Program| {
         if let Some(template) = spec.template.as_ref().filter(|_| program.kind == ProgramKind::Template) {
@@ -123,7 +124,10 @@ pub async fn observe_client(host: &Host, spec: &ClientSpec, reads_kubeadm_config
         let config = OptionFuture::from(
             (reads_kubeadm_config && basic_facts.has_admin_kubeconfig).then(|| host.kubeadm_config()),
         );
-        config.await?.transpose().map(|config| Observed::from(config.and_then(|config| config.etcd())))
+        let read = |config: StoredConfig| {
+            if spec.uses_events_cluster { config.events_etcd() } else { config.etcd().map(Some) }
+        };
+        config.await?.transpose()?.and_then(read).transpose().map(Observed::from)
     };
     let (answers, kubeadm) = tokio::join!(join_all(basic_facts.programs.iter_mut().map(ask)), read_stored);
 

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::create_facts::Places;
+use super::mark_files::{MarkFiles, trusted_by};
 use crate::etcd::Role;
 use crate::etcd::wal::Summary;
 use crate::host::Host;
+use crate::model::OtherInstancesTls;
 use crate::model::{
     BasicFacts, BootstrapFiles, CaRotation, CreateFacts, EtcdInstance, HostFacts, KEPT_CA, NEXT_CA, NEXT_PEER_CA,
     OWN_CA, OwedComparison, PEER_CA, Rolling, StaleTrust, StoredFile, Unfinished, require_known_version,
 };
-use crate::pki::{Certificate, PrivateKey};
+use crate::pki::{self, Certificate, PrivateKey};
 use crate::problem::Result;
 use crate::spec::MemberSpec;
 
@@ -24,13 +26,18 @@ const USUAL_CA_FILES: [&str; 6] = [
     "/etc/kubernetes/pki/etcd/ca.crt",
 ];
 
-const MARKS: [&str; 6] =
-    [StaleTrust::PATH, OwedComparison::PATH, Unfinished::PATH, Rolling::PATH, CaRotation::PATH, BootstrapFiles::PATH];
+/// These marks belong to the host, and not to one of its clusters.
+const MARKS_OF_THE_HOST: [&str; 2] = [StaleTrust::PATH, BootstrapFiles::PATH];
+/// A process's age is known only to within this many seconds.
+const AGE_ERROR_SECONDS: i64 = 2;
 
 pub struct HostFiles {
     files: BTreeMap<String, StoredFile>,
     pub ca_files: BTreeSet<String>,
     places: Places,
+    /// The path of each of this cluster's marks, by its usual path.
+    mark_paths: BTreeMap<String, String>,
+    rotation_of_another: Option<CaRotation>,
     /// The key files that `auth-token` names, as pairs of option and path.
     pub token_key_files: Vec<(String, String)>,
 }
@@ -44,7 +51,9 @@ pub async fn read_files(host: &Host, basic_facts: &BasicFacts, spec: &MemberSpec
     ca_files.extend(
         basic_facts.other_instances.iter().flat_map(|other_instance| other_instance.tls_files("trusted-ca-file")),
     );
-    let mut paths = MARKS.map(str::to_owned).to_vec();
+    let mark_files = MarkFiles::new(basic_facts, spec);
+    let mut paths = [mark_files.candidates(), MARKS_OF_THE_HOST.map(str::to_owned).into()].concat();
+    paths.extend(basic_facts.other_instances.iter().flat_map(|other| other.tls_files("cert-file")));
     for [certificate, key, trust] in Role::BOTH.map(|role| configured_paths(instance, role)) {
         let folders = trust.iter().chain(&certificate).filter_map(|path| Some(path.rsplit_once('/')?.0));
         let stems = ["ca", KEPT_CA, OWN_CA, NEXT_CA, PEER_CA, NEXT_PEER_CA];
@@ -58,10 +67,14 @@ pub async fn read_files(host: &Host, basic_facts: &BasicFacts, spec: &MemberSpec
     let places = Places::on(&host.name, spec, instance);
     paths.extend(places.all());
     let files = host.read_files(&paths.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-    for (path, file) in files.iter().filter(|(path, _)| MARKS.contains(&path.as_str())) {
+    let (mark_paths, rotation_of_another) = (mark_files.paths(&files), mark_files.rotation_of_another(&files));
+    let is_a_mark =
+        |path: &String| MARKS_OF_THE_HOST.contains(&path.as_str()) || mark_paths.values().any(|own| own == path);
+    for (path, file) in files.iter().filter(|(path, _)| is_a_mark(path)) {
         require_known_version(path, &file.content).map_err(|problem| problem.at(&host.name))?;
     }
-    Ok(HostFiles { files, ca_files, places, token_key_files })
+    host.mark_paths.replace(mark_paths.clone());
+    Ok(HostFiles { files, ca_files, places, mark_paths, rotation_of_another, token_key_files })
 }
 
 /// Records which member owns the data folder when the write-ahead log is kept elsewhere. The owner is normally read
@@ -93,25 +106,49 @@ pub fn key_paths(ca_file: &str) -> [String; 2] {
 }
 
 impl HostFiles {
-    pub fn has_stale_trust(&self, instance: Option<&EtcdInstance>) -> bool {
-        let mark = self.files.get(StaleTrust::PATH).zip(instance.and_then(|found| found.process.as_ref()));
-        mark.is_some_and(|(file, process)| StaleTrust::names(&file.content, process.pid))
+    /// Whether the running etcd started before a CA was added to its trusted CA file. `trust` is what that file holds.
+    pub fn has_stale_trust(&self, basic_facts: &BasicFacts, trust: &[Certificate]) -> bool {
+        let Some((found, process)) = basic_facts.instance.as_ref().and_then(|one| Some((one, one.process.as_ref()?)))
+        else {
+            return false;
+        };
+        // `--new-ca` for another etcd adds to a file that both read, and restarts only that other etcd.
+        let own_files = found.tls_files("trusted-ca-file");
+        let mut others_files = basic_facts.other_instances.iter().flat_map(|other| other.tls_files("trusted-ca-file"));
+        let started = pki::now().saturating_sub_unsigned(process.age_seconds).saturating_add(AGE_ERROR_SECONDS);
+        let is_later = |ca: &Certificate| ca.is_scaleup_ca() && ca.not_before.saturating_add(pki::BACKDATE) > started;
+        others_files.any(|file| own_files.contains(&file)) && trust.iter().any(is_later)
+            || self.files.get(StaleTrust::PATH).is_some_and(|file| StaleTrust::names(&file.content, process.pid))
+    }
+
+    pub fn other_instances_tls(&self, basic_facts: &BasicFacts) -> OtherInstancesTls {
+        let others = || basic_facts.other_instances.iter();
+        let leaf = |path: String| Some((path.clone(), self.certificates(Some(&path)).into_iter().next()?));
+        OtherInstancesTls {
+            certificates: others().flat_map(|other| other.tls_files("cert-file")).filter_map(leaf).collect(),
+            trust: others().flat_map(|other| trusted_by(other, &self.files)).collect(),
+            ca_rotation: self.rotation_of_another.clone(),
+        }
+    }
+
+    fn mark(&self, usual_path: &str) -> Option<&[u8]> {
+        Some(&self.files.get(self.mark_paths.get(usual_path)?)?.content)
     }
 
     pub fn owes_comparison(&self) -> bool {
-        self.files.contains_key(OwedComparison::PATH)
+        self.mark(OwedComparison::PATH).is_some()
     }
 
     pub fn unfinished(&self) -> Option<Unfinished> {
-        Unfinished::parse(&self.files.get(Unfinished::PATH)?.content)
+        Unfinished::parse(self.mark(Unfinished::PATH)?)
     }
 
     pub fn rolling(&self) -> Option<Rolling> {
-        Rolling::parse(&self.files.get(Rolling::PATH)?.content)
+        Rolling::parse(self.mark(Rolling::PATH)?)
     }
 
     pub fn ca_rotation(&self) -> Option<CaRotation> {
-        CaRotation::parse(&self.files.get(CaRotation::PATH)?.content)
+        CaRotation::parse(self.mark(CaRotation::PATH)?)
     }
 
     pub fn create_facts(&self) -> CreateFacts {

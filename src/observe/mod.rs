@@ -7,6 +7,7 @@ mod host_files;
 mod identify;
 mod key_copies;
 mod keyring;
+mod mark_files;
 mod members;
 mod other_clients;
 mod series;
@@ -106,6 +107,7 @@ async fn observe_hosts(
     let visits = spec.hosts().map(|(name, member)| async move {
         let host = connections.connect(name, &member.access, prompt).await?;
         host.selector.stated_ports.set([member.client_port, member.peer_port]);
+        host.selector.ports_of_other_clusters.replace(member.ports_of_other_clusters.clone());
         let basic_facts = host.basic_facts().await?;
         let found = basic_facts.instance.as_ref();
         let (files, installer_files) = tokio::try_join!(
@@ -130,10 +132,11 @@ async fn observe_hosts(
         });
         let seen = visit.map(|(host, basic_facts, files, installer_files, firewall)| {
             let (client, peer) = keyring.absorb(name, basic_facts.instance.as_ref(), &files);
-            let (ssh_address, has_stale_trust) = (host.address, files.has_stale_trust(basic_facts.instance.as_ref()));
+            let (ssh_address, has_stale_trust) = (host.address, files.has_stale_trust(&basic_facts, &peer.trust));
             hosts.insert(name.clone(), host);
             HostFacts {
                 ssh_address,
+                other_instances_tls: files.other_instances_tls(&basic_facts),
                 basic_facts,
                 client,
                 peer,

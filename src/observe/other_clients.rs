@@ -65,8 +65,9 @@ impl ConnectedCluster {
         let new_members = spec.members.keys().filter(|name| cluster.member_on(name).is_none());
         let new_members = new_members.filter_map(|name| Some(&**self.hosts.get(name)?));
         let unlisted = members.iter().copied().chain(new_members).filter(|host| !is_listed(&host.name));
-        let looks = unlisted
-            .map(async |host| (host.name.clone(), observe_client(host, &ClientSpec::default(), false).await.into()));
+        let plain = &ClientSpec::default();
+        let client = &if spec.holds_events_of.is_some() { plain.for_events() } else { plain.clone() };
+        let looks = unlisted.map(async |host| (host.name.clone(), observe_client(host, client, false).await.into()));
         let (hosts, (connections, unknown)) =
             tokio::join!(join_all(looks), self.connections(&members, ssh_connections));
         let mut others = OtherClients { hosts: hosts.into_iter().collect(), connections, unknown };

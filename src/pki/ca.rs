@@ -19,7 +19,7 @@ const YEAR: i64 = 365 * 24 * 3600;
 const CA_LIFETIME: i64 = 10 * YEAR;
 const LEAF_LIFETIME: i64 = 5 * YEAR;
 /// Certificates start this many seconds early, so that a host whose clock is a little behind accepts a fresh one.
-const BACKDATE: i64 = 3600;
+pub const BACKDATE: i64 = 3600;
 /// The positions of the issuer and the subject among the fields of a certificate's body.
 const ISSUER_FIELD: usize = 3;
 const SUBJECT_FIELD: usize = 5;

@@ -7,7 +7,7 @@ pub mod revocation;
 pub mod tls;
 mod validate;
 
-pub use self::ca::{Authority, Request};
+pub use self::ca::{Authority, BACKDATE, Request};
 pub use self::certificate::{Certificate, to_pem};
 pub use self::key::{Identity, PrivateKey};
 pub use self::validate::{Allowed, CertificateError, Requirement, Usage};

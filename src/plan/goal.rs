@@ -5,6 +5,7 @@ use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::member_config::firewall::plan_openings;
 use crate::plan::membership::plan_convergence;
+use crate::plan::membership::same_cluster::mention_unrelated_groups;
 use crate::plan::preflight::cluster::{expired_members, no_cluster_blockers};
 use crate::plan::preflight::colocated_etcd::{mention_other_instances, refuse_duplicate_manifests};
 use crate::plan::preflight::data_mismatch::require_comparison;
@@ -48,6 +49,7 @@ pub fn complete_plan(inputs: &Inputs<'_>, mut findings: Findings, plan: Option<P
     let plan = plan.map(|plan| Plan { mark: mark_for(inputs, &plan), openings: plan_openings(inputs, &plan), ..plan });
     if let Some(plan) = &plan {
         require_comparison(inputs, &mut findings, plan);
+        mention_unrelated_groups(inputs, &mut findings, plan);
         mention_other_instances(inputs, &mut findings, plan);
         check_new_members_settings(inputs, &mut findings, plan);
     }

@@ -46,10 +46,7 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
                 "an unfinished run has restored this snapshot, so this run keeps that data and completes the \
                  remaining steps",
             )
-            .remedy(format!(
-                "To restore the snapshot again, let this run finish first, or remove {} from the hosts.",
-                Unfinished::PATH
-            ))
+            .remedy("To restore the snapshot again, let this run finish first.")
         }),
         Goal::Converge | Goal::Regrow(_) => None,
     };

@@ -1,8 +1,10 @@
 //! What the loop needs from its caller.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ShownPlan;
 use super::outcome::{Ending, Failure};
 use super::upgrade::Upgrade;
 use crate::backup::Reason;
@@ -38,6 +40,8 @@ pub struct Policy {
     pub wait: Duration,
     /// The holds of the `guard` that started this run. They don't block it.
     pub own_holds: Vec<HoldId>,
+    /// The plan that the operator has already seen and agreed to, together with those of other clusters.
+    pub shown: Cell<Option<ShownPlan>>,
 }
 
 /// Whoever a run reports to and asks: the terminal, or the simulation.

@@ -6,6 +6,7 @@ mod context;
 mod holds;
 mod outcome;
 mod session;
+mod shown_plan;
 mod upgrade;
 mod wait_for_hosts;
 
@@ -15,6 +16,7 @@ pub use self::context::{Context, Operator, Policy};
 pub use self::holds::{record_hold, release_lapsed_holds};
 pub use self::outcome::{Ending, Failure, FailureKind};
 use self::session::Session;
+pub use self::shown_plan::ShownPlan;
 pub use self::upgrade::Upgrade;
 use self::wait_for_hosts::HostWaiter;
 use crate::host::Lock;
@@ -52,6 +54,11 @@ pub async fn reconcile(spec: &ClusterSpec, context: &Context<'_, impl Operator>)
         }
     }
     outcome
+}
+
+/// Shows the plan that `reconcile` would begin with. This takes no lock, and changes nothing.
+pub async fn show_plan(spec: &ClusterSpec, context: &Context<'_, impl Operator>) -> Result<ShownPlan, Failure> {
+    Box::pin(Session::new(context, &Lock::default(), spec.clone()).show_plan()).await
 }
 
 async fn under_lock(spec: ClusterSpec, context: &Context<'_, impl Operator>) -> Result<Ending, Failure> {

@@ -17,6 +17,12 @@ pub enum Ending {
     Changed { voters: usize, took: Duration },
 }
 
+impl Ending {
+    pub fn leaves_changes_pending(self) -> bool {
+        matches!(self, Self::DryRun | Self::Unmanaged)
+    }
+}
+
 /// How a run ended that did not reach its goal.
 #[derive(Debug)]
 pub struct Failure {

@@ -1,5 +1,6 @@
 //! What a run does while it holds the lock: observe, plan, ask for approval and execute, until nothing is left to do.
 
+use super::ShownPlan;
 use crate::spec::Goal;
 use tokio::time::Instant;
 use tracing::debug;
@@ -29,8 +30,8 @@ pub struct Session<'a, O> {
     context: &'a Context<'a, O>,
     lock: &'a Lock,
     spec: ClusterSpec,
-    /// The `approval_key` of the plan that the operator has just approved.
-    approved: Option<serde_json::Value>,
+    /// The plan that the operator has just approved.
+    approved: Option<ShownPlan>,
     /// The plan that was executed last.
     executed: Option<Plan>,
     /// When the run's first plan began to execute.
@@ -45,14 +46,15 @@ pub struct Session<'a, O> {
 
 impl<'a, O: Operator> Session<'a, O> {
     pub fn new(context: &'a Context<'a, O>, lock: &'a Lock, spec: ClusterSpec) -> Self {
+        let approved = context.policy.shown.take();
         Self {
+            warned_of: approved.iter().flat_map(ShownPlan::warnings).cloned().collect(),
             context,
             lock,
             spec,
-            approved: None,
+            approved,
             executed: None,
             started: None,
-            warned_of: Vec::new(),
             has_backed_up: false,
             working_clients: WorkingClients::default(),
             earlier_connections: Vec::new(),
@@ -60,13 +62,7 @@ impl<'a, O: Operator> Session<'a, O> {
     }
 
     pub async fn run(mut self) -> Result<Ending, Failure> {
-        let mut connected = self.observe().await?;
-        if let Some(resumption) = plan::resume(&self.spec, &connected.observation) {
-            self.context.operator.warn(&resumption.notices);
-            self.spec.run_options = resumption.run_options;
-            self.spec.run_state.former_members.extend(resumption.former_members);
-            connected = self.observe().await?;
-        }
+        let mut connected = self.observe_and_resume().await?;
         for _ in 0..MOST_PLANS {
             if let Some(ending) = self.plan_and_act(&connected).await.map_err(|one| self.part_way(one, &connected))? {
                 return Ok(ending);
@@ -75,6 +71,25 @@ impl<'a, O: Operator> Session<'a, O> {
         }
         let problem = Problem::new("the cluster keeps changing").remedy(SEE_STATUS);
         Err(self.part_way(Failure::untouched(vec![problem]), &connected))
+    }
+
+    pub async fn show_plan(mut self) -> Result<ShownPlan, Failure> {
+        let connected = &self.observe_and_resume().await?;
+        let (spec, plan) = (&self.spec.clone(), &self.plan(connected)?);
+        let cluster = &plan.cluster_in(&connected.observation);
+        let (_, previews) = self.prepare(spec, connected, cluster, plan).await?;
+        self.present(cluster, plan, &previews);
+        Ok(ShownPlan::new(spec, cluster, plan))
+    }
+
+    /// Makes the run's first observation, and takes up whatever an unfinished run has left.
+    async fn observe_and_resume(&mut self) -> Result<ConnectedCluster, Failure> {
+        let connected = self.observe().await?;
+        let Some(resumption) = plan::resume(&self.spec, &connected.observation) else { return Ok(connected) };
+        self.context.operator.warn(&resumption.notices);
+        self.spec.run_options = resumption.run_options;
+        self.spec.run_state.former_members.extend(resumption.former_members);
+        self.observe().await
     }
 
     fn is_read_only(&self) -> bool {
@@ -94,25 +109,44 @@ impl<'a, O: Operator> Session<'a, O> {
         Ok(connected)
     }
 
-    /// Makes a plan from one observation, shows it, and either asks for approval or executes it. Returns `None` if the
-    /// cluster must be observed again.
-    async fn plan_and_act(&mut self, connected: &ConnectedCluster) -> Result<Option<Ending>, Failure> {
-        let Context { inventory, playbooks, connections, interruption, operator, ref policy } = *self.context;
-        let (spec, observation) = (&self.spec.clone(), &connected.observation);
-        let planned = plan::respect_holds(plan::plan(spec, observation), observation, &policy.own_holds);
+    fn plan(&self, connected: &ConnectedCluster) -> Result<Plan, Failure> {
+        let (observation, own_holds) = (&connected.observation, &self.context.policy.own_holds);
+        let planned = plan::respect_holds(plan::plan(&self.spec, observation), observation, own_holds);
         log_decision(observation, &planned);
-        let plan = &planned.map_err(Failure::blocked)?;
-        let cluster = &plan.cluster_in(observation);
+        planned.map_err(Failure::blocked)
+    }
+
+    /// Sets up the run of a plan, and works out what its playbooks would do.
+    async fn prepare<'r>(
+        &self,
+        spec: &'r ClusterSpec,
+        connected: &'r ConnectedCluster,
+        cluster: &'r Cluster,
+        plan: &'r Plan,
+    ) -> Result<(Run<'r>, Vec<Preview>), Failure>
+    where
+        'a: 'r,
+    {
+        let Context { inventory, playbooks, connections, interruption, operator, ref policy } = *self.context;
         let (lock, listener) = (self.lock, operator);
         let inputs =
             Inputs { inventory, spec, connected, cluster, plan, playbooks, connections, lock, interruption, listener };
-        let run = &Run::new(inputs).map_err(Failure::refused)?;
-
-        let checked = engine::check_playbooks(run);
+        let run = Run::new(inputs).map_err(Failure::refused)?;
+        let checked = engine::check_playbooks(&run);
         let mut previews = checked.map_err(|problems| Failure::new(FailureKind::BadInput, problems))?;
         if policy.shows_diffs {
-            engine::predict_files(run, &mut previews).await.map_err(Failure::untouched)?;
+            engine::predict_files(&run, &mut previews).await.map_err(Failure::untouched)?;
         }
+        Ok((run, previews))
+    }
+
+    /// Makes a plan from one observation, shows it, and either asks for approval or executes it. Returns `None` if the
+    /// cluster must be observed again.
+    async fn plan_and_act(&mut self, connected: &ConnectedCluster) -> Result<Option<Ending>, Failure> {
+        let Context { connections, interruption, operator, ref policy, .. } = *self.context;
+        let (spec, plan) = (&self.spec.clone(), &self.plan(connected)?);
+        let cluster = &plan.cluster_in(&connected.observation);
+        let (ref run, previews) = self.prepare(spec, connected, cluster, plan).await?;
         let is_approved = self.present(cluster, plan, &previews);
 
         if self.is_read_only() {
@@ -123,7 +157,7 @@ impl<'a, O: Operator> Session<'a, O> {
         }
         if !is_approved {
             interruption.cuts_short(operator.approve()).await.map_err(Failure::refused)??;
-            self.approved = Some(plan.approval_key(cluster));
+            self.approved = Some(ShownPlan::new(spec, cluster, plan));
             return Ok(None);
         }
 
@@ -143,11 +177,9 @@ impl<'a, O: Operator> Session<'a, O> {
     fn present(&mut self, cluster: &Cluster, plan: &Plan, previews: &[Preview]) -> bool {
         let Context { operator, ref policy, .. } = *self.context;
         let was_predicted = self.executed.as_ref().is_some_and(|earlier| earlier.covers(plan));
-        let is_as_approved = self.approved.take().map(|approval_key| approval_key == plan.approval_key(cluster));
+        let is_as_approved = self.approved.take().map(|shown| shown.is_same_as(&self.spec, cluster, plan));
         if is_as_approved == Some(false) {
-            operator.warn(&[Problem::new(
-                "the cluster changed while scaleup was waiting for your answer, so this is a new plan",
-            )]);
+            operator.warn(&[Problem::new("the cluster changed after its plan was shown, so this is a new plan")]);
         }
         if is_as_approved != Some(true) {
             operator.show_plan(cluster, plan, previews, was_predicted && !policy.shows_diffs);

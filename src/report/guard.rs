@@ -48,7 +48,9 @@ impl Report {
             Some(_) => " is a learner, and",
             None => " is not a member, and",
         };
-        let human = printable(&format!("{}{active} may go down: {}.", verdict.host, verdict.numbers()));
+        let others = verdict.other_clusters.iter().map(|(label, other)| format!("\nIn {label}, {}.", other.numbers()));
+        let others: String = others.collect();
+        let human = printable(&format!("{}{active} may go down: {}.{others}", verdict.host, verdict.numbers()));
         match (self.format, verdict.may_go_down) {
             // A refusal is printed as errors, which already give the numbers.
             (Format::Human | Format::Prometheus, false) => {}

@@ -1,6 +1,7 @@
 //! Everything that is printed: results to stdout, progress and problems to stderr, or JSON lines.
 
 mod backup;
+mod clusters;
 mod debug_log;
 mod guard;
 mod plan;
@@ -11,8 +12,10 @@ mod status;
 mod text;
 mod wrap;
 
+use std::cell::{OnceCell, RefCell};
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -31,6 +34,7 @@ use crate::plan::Plan;
 use crate::plan::quorum::VoterCount;
 use crate::problem::Problem;
 use crate::reconcile::Ending;
+use crate::spec::ClusterName;
 use crate::wording::{bytes, count, joined};
 
 /// This is raised only for a change that could break a reader of the JSON. New fields and events don't raise it.
@@ -59,14 +63,27 @@ pub struct SavedSnapshot {
     pub bytes: Option<u64>,
 }
 
+#[derive(Clone)]
 pub struct Report {
     /// The format of everything but the metrics, so it is never `Prometheus`.
     format: Format,
     prints_metrics: bool,
     verbose: bool,
-    progress: Progress,
+    progress: Rc<Progress>,
     /// The lock for prompts. Hosts connect in parallel, but the operator answers one question at a time.
-    floor: tokio::sync::Mutex<()>,
+    floor: Rc<tokio::sync::Mutex<()>>,
+    /// The cluster that the JSON and the metrics name.
+    cluster: OnceCell<ClusterName>,
+    /// Whether the command covers several clusters, so that human output must name this one too.
+    is_one_of_several: bool,
+    /// The output that is held back, or `None` if output is printed at once.
+    held: Rc<RefCell<Option<Vec<Printout>>>>,
+}
+
+/// A piece of output, with its secrets masked.
+enum Printout {
+    Stdout(String),
+    Stderr(String),
 }
 
 /// Prints to stdout with secrets masked. A closed pipe is only noted, since it must not end a run in mid-change.
@@ -103,30 +120,50 @@ impl Report {
             format,
             prints_metrics,
             verbose,
-            progress: Progress::new(format == Format::Human && !has_debug_log, verbose),
-            floor: tokio::sync::Mutex::default(),
+            progress: Progress::new(format == Format::Human && !has_debug_log, verbose).into(),
+            floor: Rc::default(),
+            cluster: OnceCell::new(),
+            is_one_of_several: false,
+            held: Rc::default(),
         }
+    }
+
+    fn emit(&self, printout: Printout) {
+        if let Some(held) = self.held.borrow_mut().as_mut() {
+            return held.push(printout);
+        }
+        self.progress.around(|| match &printout {
+            Printout::Stdout(text) => print_as_it_is(text),
+            Printout::Stderr(text) => print_aside(text),
+        });
     }
 
     fn result(&self, event: &str, mut fields: Value, human: impl FnOnce() -> String) {
         if self.format == Format::Human {
-            return self.progress.around(|| print(&human()));
+            return self.emit(Printout::Stdout(masked(&self.with_cluster(human()))));
         }
         mask_json(&mut fields);
         fields["event"] = event.into();
         fields["version"] = JSON_VERSION.into();
-        print_as_it_is(&fields.to_string());
+        if let Some(cluster) = self.cluster.get() {
+            fields["cluster"] = cluster.as_str().into();
+        }
+        self.emit(Printout::Stdout(fields.to_string()));
     }
 
     /// Prints human output to stderr. In JSON, it prints an event on stdout like any other.
     fn aside(&self, event: &str, fields: Value, human: String) {
         match self.format {
-            Format::Human | Format::Prometheus => self.progress.around(|| print_aside(&human)),
+            Format::Human | Format::Prometheus => self.emit(Printout::Stderr(self.with_cluster(human))),
             Format::Json => self.result(event, fields, String::new),
         }
     }
 
     pub async fn looking<T>(&self, hosts: usize, work: impl Future<Output = T>) -> T {
+        // Clusters that are inspected at once share one spinner.
+        if self.held.borrow().is_some() {
+            return work.await;
+        }
         self.progress.spinning(format!("Inspecting {}", count(hosts, "host")), work).await
     }
 
@@ -185,12 +222,22 @@ impl Report {
         self.result("plan", plan::json(cluster, plan, previews), || plan::human(cluster, plan, previews, self.verbose));
     }
 
-    /// Prints the status. `status` is `None` if no cluster was found, which the caller reports as an error.
-    pub fn status(&self, status: Option<&Status>) {
+    /// Prints each cluster's status. That is `None` if no cluster was found, which the caller reports as an error.
+    pub fn statuses(&self, statuses: &[(&Self, Option<&Status>)]) {
         if self.prints_metrics {
-            return print(status::metrics(status, crate::pki::now()).trim_end());
+            let named: Vec<_> = statuses.iter().map(|(report, status)| (report.cluster.get(), *status)).collect();
+            return print(status::metrics(&named, crate::pki::now()).trim_end());
         }
-        let Some(status) = status else { return };
+        for (index, (report, status)) in statuses.iter().filter_map(|(one, status)| Some((one, (*status)?))).enumerate()
+        {
+            if index > 0 {
+                self.empty_line();
+            }
+            report.status(status);
+        }
+    }
+
+    fn status(&self, status: &Status) {
         self.result("status", json!(status), || status.human());
         if self.format == Format::Human {
             self.warnings(&status.warnings);
@@ -296,7 +343,7 @@ impl Listener for Report {
             }
             (Format::Human, Event::Saved { host, what, path }) => {
                 let line = text::printable(&format!("{host}: saved {what}: {path}"));
-                self.progress.around(|| print(&wrap::fold(&line, "  ", &console::Term::stdout())))
+                self.result("saved", Value::Null, || wrap::fold(&line, "  ", &console::Term::stdout()));
             }
             (Format::Human, Event::Warning(warning)) => self.warnings(std::slice::from_ref(*warning)),
             _ => self.progress.show(event),

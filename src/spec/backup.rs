@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::ClusterName;
 use super::reader::{self, Reader};
 use super::variables as var;
 use crate::input::Value;
@@ -16,6 +17,8 @@ const MOST_RECIPIENTS: usize = 100;
 #[derive(Clone, Debug)]
 pub struct BackupSpec {
     pub location: Location,
+    /// The store has a folder for each cluster.
+    pub cluster: ClusterName,
     pub recipients: Vec<Recipient>,
     pub identity_file: Option<PathBuf>,
     /// The value of `etcd_backup_encrypt`, if it is set.
@@ -64,7 +67,7 @@ impl fmt::Display for Location {
 
 impl BackupSpec {
     /// Returns `None` if the inventory names no store.
-    pub(super) fn read(reader: &mut Reader, scopes: &[HostScope]) -> Option<Self> {
+    pub(super) fn read(reader: &mut Reader, scopes: &[HostScope], cluster: &ClusterName) -> Option<Self> {
         let location = reader.shared(scopes, var::BACKUP_TO, location)?;
         let recipients = reader.shared(scopes, var::BACKUP_RECIPIENTS, recipients).unwrap_or_default();
         let encrypts = reader.shared(scopes, var::BACKUP_ENCRYPT, reader::boolean);
@@ -74,6 +77,7 @@ impl BackupSpec {
         }
         Some(Self {
             location,
+            cluster: cluster.clone(),
             recipients,
             encrypts,
             identity_file: reader.shared(scopes, var::BACKUP_IDENTITY_FILE, reader::local_path),

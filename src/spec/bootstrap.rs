@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::groups::{BOOTSTRAP_GROUP, Groups};
 use super::reader::Reader;
 use super::{ClusterSpec, MemberSpec, reader, variables as var};
 use crate::address::Address;
@@ -10,7 +11,6 @@ use crate::inventory::{HostScope, Inventory};
 use crate::problem::{Problem, Result};
 use crate::wording::enumerated;
 
-pub(super) const GROUP: &str = "bootstrap_etcd";
 const LARGEST_FILE_BYTES: usize = 1 << 20;
 const MOST_FILES: usize = 200;
 
@@ -59,23 +59,24 @@ impl ClusterSpec {
         &mut self,
         reader: &mut Reader,
         inventory: &std::sync::Arc<Inventory>,
+        groups: &Groups<'_>,
         members: &[HostScope],
     ) {
         self.bootstrap.discovery_srv = reader.shared(members, var::DISCOVERY_SRV, domain);
-        let mut hosts = inventory.hosts_in(GROUP);
-        hosts.retain(|host| !self.leaving.contains_key(*host));
+        let hosts = &groups.bootstrap - &groups.leaving;
         let Some(scope) = hosts.first().and_then(|host| HostScope::new(inventory, host)) else { return };
         let complaint = if hosts.len() > 1 {
-            Problem::new(format!("[{GROUP}] lists {}", enumerated(&hosts))).remedy("List only one host in that group.")
+            Problem::new(format!("[{BOOTSTRAP_GROUP}] lists {}", enumerated(&hosts)))
+                .remedy("List only one host in that group.")
         } else if self.members.contains_key(scope.host()) {
             Problem::new(format!(
-                "{} is in [{GROUP}], whose host leaves the cluster, and is also wanted as a member",
+                "{} is in [{BOOTSTRAP_GROUP}], whose host leaves the cluster, and is also wanted as a member",
                 scope.host()
             ))
             .remedy("Take it out of one of the groups. Members need no bootstrap host to start together.")
         } else if self.bootstrap.discovery_srv.is_some() {
             Problem::new(format!(
-                "etcd_discovery_srv starts the members together, but [{GROUP}] starts them one after another"
+                "etcd_discovery_srv starts the members together, but [{BOOTSTRAP_GROUP}] starts them one after another"
             ))
             .remedy("Use one or the other.")
         } else {

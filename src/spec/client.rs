@@ -20,6 +20,8 @@ pub struct ClientSpec {
     pub access: Access,
     /// Whether a program that lists only its own host's member, by a loopback address, gets the whole list too.
     pub lists_all_members: bool,
+    /// Whether the cluster is the one for Kubernetes events, which an API server lists apart from its main cluster.
+    pub uses_events_cluster: bool,
     /// The user in `etcd_users` that the host's programs log in as.
     pub user: Option<String>,
     pub template: Option<ClientTemplate>,
@@ -79,6 +81,7 @@ impl ClientSpec {
         let spec = Self {
             access: super::connection::read(reader, scope),
             lists_all_members: reader.get(scope, var::CLIENT_LIST_ALL, reader::boolean).unwrap_or(false),
+            uses_events_cluster: false,
             user: reader.get(scope, var::CLIENT_USER, super::users::user_name),
             template: ClientTemplate::read(reader, scope),
             reload_command: reader.get(scope, var::CLIENT_RELOAD_COMMAND, command),
@@ -93,6 +96,14 @@ impl ClientSpec {
             ));
         }
         Some(spec)
+    }
+
+    /// Returns the spec of the same host as a client of the events cluster, which only an API server uses.
+    pub fn for_events(&self) -> Self {
+        let plain = Self { access: self.access.clone(), health_timeout: self.health_timeout, ..Self::default() };
+        // With a template, the host's own commands are for that program, and not for the API server.
+        let base = if self.template.is_some() { plain } else { self.clone() };
+        Self { uses_events_cluster: true, user: None, ..base }
     }
 
     pub fn reload_command(&self, kind: ProgramKind) -> Option<&[String]> {

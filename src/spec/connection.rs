@@ -18,6 +18,14 @@ pub struct Access {
     pub sudo_password: Option<SecretString>,
 }
 
+impl Access {
+    /// Returns where the login goes. Two inventory names with the same value are one machine.
+    pub fn machine(&self) -> (String, u16, Vec<String>) {
+        let Destination { host, port, arguments, is_local, .. } = self.destination.clone();
+        (if is_local { String::new() } else { host }, port.unwrap_or(22), arguments)
+    }
+}
+
 /// Reads only the connection variables, for a host that a task is delegated to.
 pub fn access_of(scope: &HostScope) -> Result<Access, Vec<Problem>> {
     let mut reader = Reader::default();

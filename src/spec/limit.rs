@@ -1,11 +1,18 @@
 //! `--limit`: works out which hosts a run must leave alone, and refuses the run options that can't be limited.
 
+use std::collections::BTreeSet;
+
 use super::ClusterSpec;
 use crate::inventory::Inventory;
 use crate::problem::{Problem, Result};
 use crate::wording::joined;
 
 impl ClusterSpec {
+    /// Whether any of the cluster's hosts or clients is among `chosen`.
+    pub fn has_any_of(&self, chosen: &BTreeSet<&str>) -> bool {
+        self.accesses().into_keys().any(|name| chosen.contains(name.as_str()))
+    }
+
     /// Must be called after `with_run_options`.
     pub fn limited_to(mut self, pattern: &str, inventory: &Inventory) -> Result<Self> {
         let chosen = inventory.select(pattern).map_err(|problem| problem.at("--limit"))?;

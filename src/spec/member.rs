@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::reader::Reader;
-use super::{Access, SuppliedCertificates, reader, variables as var};
+use super::{Access, SuppliedCertificates, kubespray, reader, variables as var};
 use crate::address::Address;
 use crate::etcd::{Settings, Version, settings};
 use crate::input::Value;
@@ -27,6 +27,8 @@ pub struct MemberSpec {
     pub is_broken: bool,
     /// Whether this is the bootstrap host, which starts a new cluster alone and leaves when the others are healthy.
     pub is_bootstrap: bool,
+    /// The child group of `[etcd]` that the host is in, if any.
+    pub subgroup: Option<String>,
     pub runtime: Option<RuntimeSpec>,
     /// Whether `runtime` comes from `etcd_runtime`. Other installers' variables never move a member to another runtime.
     pub insists_on_runtime: bool,
@@ -38,6 +40,8 @@ pub struct MemberSpec {
     pub access_address: Option<Address>,
     pub client_port: Option<u16>,
     pub peer_port: Option<u16>,
+    /// The ports of the inventory's other clusters on the same machine. An etcd on one of them is never this member.
+    pub ports_of_other_clusters: Vec<u16>,
     pub data_dir: Option<String>,
     pub conf_dir: Option<String>,
     pub settings: Settings,
@@ -53,11 +57,16 @@ impl MemberSpec {
         let runtimes: Vec<_> = runtimes.map(|(name, runtime)| (name, RuntimeSpec::Exactly(runtime))).collect();
         let containerized = |yes| if yes { RuntimeSpec::AnyContainer } else { RuntimeSpec::Exactly(Runtime::Package) };
         let runtime = reader.get(scope, var::RUNTIME, |value| reader::one_of(value, &runtimes));
+        let ip = reader.get(scope, var::IP, ip);
+        let tuning = kubespray::tuning(reader, scope, ip.map(Address::from));
+        let alt_names = [var::CERT_ALT_NAMES, var::CERT_ALT_IPS].map(|names| reader.get(scope, names, addresses));
         Self {
             access: super::connection::read(reader, scope),
             is_only_new,
             is_broken: false,
             is_bootstrap: false,
+            subgroup: None,
+            ports_of_other_clusters: Vec::new(),
             insists_on_runtime: runtime.is_some(),
             runtime: runtime
                 // kubespray's variable has had values that mean nothing here, such as `containerd`.
@@ -72,17 +81,17 @@ impl MemberSpec {
             archive: super::archive::read(reader, scope),
             name: reader
                 .get(scope, var::NAME, |value| reader::word(value, "a member name of letters, digits and ._-", "._-")),
-            ip: reader.get(scope, var::IP, ip),
+            ip,
             access_address: reader.get(scope, var::ACCESS_ADDRESS, reader::address),
             client_port: reader.get(scope, var::CLIENT_PORT, reader::port),
             peer_port: reader.get(scope, var::PEER_PORT, reader::port),
             data_dir: reader.get(scope, var::DATA_DIR, reader::host_folder),
             conf_dir: reader.get(scope, var::CONF_DIR, reader::host_folder),
-            settings: reader.get(scope, var::SETTINGS, etcd_settings).unwrap_or_default(),
+            settings: tuning.overlaid_with(&reader.get(scope, var::SETTINGS, settings_of).unwrap_or_default()),
             certificates: reader.get(scope, var::CERTS_DIR, |value| {
                 SuppliedCertificates::load(&reader::local_path(value)?, scope.host())
             }),
-            certificate_names: reader.get(scope, var::CERT_ALT_NAMES, addresses).unwrap_or_default(),
+            certificate_names: alt_names.into_iter().flatten().flatten().collect(),
             manages_firewall: reader.get(scope, var::MANAGE_FIREWALL, reader::boolean).unwrap_or(false),
         }
     }
@@ -126,40 +135,42 @@ fn addresses(value: &Value) -> Result<Vec<Address>> {
     }
 }
 
-fn etcd_settings(value: &Value) -> Result<Settings> {
+pub(super) fn settings_of(value: &Value) -> Result<Settings> {
     let Value::Map(entries) = value else {
         return Err(Problem::new("this is not a map")
             .remedy("Write it like etcd_settings={'snapshot-count': 10000}, in a vars section."));
     };
-    let setting = |key: &str, value: &Value| {
-        if key.is_empty()
-            || key.starts_with('-')
-            || !key.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-        {
-            return Err(Problem::new(format!("`{}` is not a flag name", key.escape_debug()))
-                .remedy("Use etcd's own names, such as snapshot-count."));
-        }
-        if key == "discovery-srv" {
-            return Err(Problem::new(format!("scaleup sets {key} itself")).remedy("Set etcd_discovery_srv instead."));
-        }
-        if settings::is_managed(key) || key == "wal-dir" {
-            return Err(Problem::new(format!("scaleup sets {key} itself")).remedy(
-                "Remove it. scaleup derives such settings from etcd_hostname, etcd_ip, etcd_data_dir and etcd_tls.",
-            ));
-        }
-        let text = match value {
-            // Booleans become `true` or `false`, since etcd doesn't know `yes`. `on` and `off` stay, as some
-            // settings take them.
-            Value::Bool { value, spelling } if !["on", "off"].contains(&spelling.as_str()) => value.to_string(),
-            // A null or empty value removes the setting.
-            Value::Null => String::new(),
-            _ if value.spelling() == Some("") => String::new(),
-            _ => reader::text(value).map_err(|problem| problem.context(key))?,
-        };
-        if !env_file::can_carry(&text) || !is_plain(&text) {
-            return Err(Problem::new(format!("{key} is not {}", env_file::CARRIED)).remedy("Correct the value."));
-        }
-        Ok((key.to_owned(), text))
-    };
     entries.iter().map(|(key, node)| setting(key, &node.value)).collect()
+}
+
+/// Checks one of etcd's settings, and returns its key and its text.
+pub(super) fn setting(key: &str, value: &Value) -> Result<(String, String)> {
+    if key.is_empty()
+        || key.starts_with('-')
+        || !key.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+    {
+        return Err(Problem::new(format!("`{}` is not a flag name", key.escape_debug()))
+            .remedy("Use etcd's own names, such as snapshot-count."));
+    }
+    if key == "discovery-srv" {
+        return Err(Problem::new(format!("scaleup sets {key} itself")).remedy("Set etcd_discovery_srv instead."));
+    }
+    if settings::is_managed(key) || key == "wal-dir" {
+        return Err(Problem::new(format!("scaleup sets {key} itself")).remedy(
+            "Remove it. scaleup derives such settings from etcd_hostname, etcd_ip, etcd_data_dir and etcd_tls.",
+        ));
+    }
+    let text = match value {
+        // Booleans become `true` or `false`, since etcd doesn't know `yes`. `on` and `off` stay, as some
+        // settings take them.
+        Value::Bool { value, spelling } if !["on", "off"].contains(&spelling.as_str()) => value.to_string(),
+        // A null or empty value removes the setting.
+        Value::Null => String::new(),
+        _ if value.spelling() == Some("") => String::new(),
+        _ => reader::text(value).map_err(|problem| problem.context(key))?,
+    };
+    if !env_file::can_carry(&text) || !is_plain(&text) {
+        return Err(Problem::new(format!("{key} is not {}", env_file::CARRIED)).remedy("Correct the value."));
+    }
+    Ok((key.to_owned(), text))
 }

@@ -1,11 +1,14 @@
-//! Turns an inventory's variables into a typed `ClusterSpec`, and reports all mistakes at once.
+//! Turns an inventory's variables into a typed `ClusterSpec` for each cluster, and reports all mistakes at once.
 
 mod archive;
 mod backup;
 mod bootstrap;
 mod certificates;
 mod client;
+mod clusters;
 mod connection;
+mod groups;
+mod kubespray;
 mod limit;
 mod maintenance;
 mod member;
@@ -30,7 +33,10 @@ pub use self::backup::{BackupSpec, Keep, Location, Recipient};
 pub use self::bootstrap::{Bootstrap, Content, SiteFile};
 pub use self::certificates::{SuppliedAuthority, SuppliedCertificates};
 pub use self::client::{ClientSpec, ListedMember};
+pub use self::clusters::{ClusterName, ListedCluster, read_clusters};
 pub use self::connection::{Access, access_of, local_access};
+use self::groups::{CLIENT_GROUPS, Groups};
+pub use self::kubespray::DERIVED_GROUPS;
 pub use self::maintenance::{Maintenance, Purpose};
 pub use self::member::{MemberSpec, RuntimeSpec};
 pub use self::observe_options::{DataCheck, ObserveOptions};
@@ -42,18 +48,11 @@ pub use self::run_options::{Goal, RunOptions};
 pub use self::run_state::RunState;
 pub use self::snapshot::SnapshotFile;
 pub use self::users::{AuthSpec, UserSpec};
-use crate::input::jinja;
 use crate::inventory::{HostScope, Inventory, is_host_name};
 use crate::problem::{Problem, all_or_problems};
-use crate::wording::{choices, joined, near_miss};
+use crate::wording::{choices, joined};
 
-const BROKEN_GROUP: &str = "broken_etcd";
-const ESTABLISHED_GROUPS: [&str; 3] = ["etcd", "etcd_cluster", BROKEN_GROUP];
-const NEW_GROUP: &str = "new_etcd";
-const LEAVING_GROUP: &str = "old_etcd";
-const CLIENT_GROUPS: [&str; 3] = ["masters", "kube_control_plane", "etcd_clients"];
-
-/// The limit on members, leaving hosts and the bootstrap host together. etcd advises at most seven members, and the
+/// The limit on a cluster's members, leaving hosts and the bootstrap host together. etcd advises at most seven members, and the
 /// work of checking that each host can reach the others grows with the square of their number.
 const MAX_ETCD_HOSTS: usize = 100;
 /// Client hosts are limited because scaleup logs in to each on every run, and changes them one at a time.
@@ -61,6 +60,9 @@ const MAX_CLIENT_HOSTS: usize = 1_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct ClusterSpec {
+    pub name: ClusterName,
+    /// For kubespray's events cluster, the main cluster that has the same hosts.
+    pub holds_events_of: Option<ClusterName>,
     /// The wanted members, sorted by inventory name so that the order in the file never matters.
     pub members: BTreeMap<String, MemberSpec>,
     pub leaving: BTreeMap<String, MemberSpec>,
@@ -106,66 +108,75 @@ impl ClusterSpec {
     }
 }
 
+/// Reads an inventory that has only one cluster.
+#[cfg(test)]
 pub fn read(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
-    // All hosts share one Jinja limit, since a group's expression is expanded once for each of its hosts.
-    jinja::with_shared_limit(|| read_spec(inventory))
+    let mut clusters = read_clusters(inventory)?;
+    assert_eq!(clusters.len(), 1);
+    clusters.remove(0).spec
 }
 
-fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
-    let mut spec = ClusterSpec { warnings: inventory.warnings.clone(), ..ClusterSpec::default() };
-    spec.warnings.extend(group_warnings(inventory));
-    let established: BTreeSet<&str> = ESTABLISHED_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).collect();
-    let wanted = wanted_hosts(inventory, &established);
-    let scopes: Vec<HostScope> = scopes_within_limit(inventory, &wanted);
+/// Returns the warnings that concern the inventory as a whole, and not one of its clusters.
+pub fn inventory_warnings(inventory: &Inventory) -> Vec<Problem> {
+    [inventory.warnings.clone(), groups::misspelt_groups(inventory)].concat()
+}
+
+/// Returns the spec of one cluster, and then that of its events cluster if it has one.
+fn read_spec(
+    inventory: &Arc<Inventory>,
+    name: &ClusterName,
+    groups: &Groups<'_>,
+) -> Result<Vec<ClusterSpec>, Vec<Problem>> {
+    let mut spec = ClusterSpec { name: name.clone(), ..ClusterSpec::default() };
+    let scopes: Vec<HostScope> = scopes_within_limit(inventory, &groups.wanted);
     if scopes.is_empty() {
-        let problem =
-            Problem::new("the inventory lists no etcd host").evidence(spec.warnings.iter().map(Problem::to_string));
+        let problem = Problem::new("the inventory lists no etcd host")
+            .evidence(inventory_warnings(inventory).iter().map(Problem::to_string));
         return Err(vec![problem.remedy("Put the hosts under [etcd] or [new_etcd].")]);
     }
 
-    let (mut reader, broken) = (Reader::default(), inventory.hosts_in(BROKEN_GROUP));
-    let leaving = inventory.hosts_in(LEAVING_GROUP);
-    let etcd_hosts = &(&wanted | &leaving) | &inventory.hosts_in(bootstrap::GROUP);
-    if etcd_hosts.len() > MAX_ETCD_HOSTS {
-        let cause = format!("the inventory lists {} etcd hosts, and the limit is {MAX_ETCD_HOSTS}", etcd_hosts.len());
+    let (mut reader, etcd_hosts) = (Reader::default(), groups.etcd_hosts().len());
+    if etcd_hosts > MAX_ETCD_HOSTS {
+        let cause = format!("the inventory lists {etcd_hosts} etcd hosts, and the limit is {MAX_ETCD_HOSTS}");
         reader.complain(Problem::new(cause).remedy(
             "List only the members under [etcd]: a cluster usually has 3, 5 or 7. Check the ranges there, and under \
-             [new_etcd] and [old_etcd]. Without those groups, every ungrouped host counts.",
+             [new_etcd] and [old_etcd]. Without those groups, every ungrouped host counts. For several clusters, set \
+             etcd_cluster_name.",
         ));
     }
     // Ungrouped hosts count as members only while there is no member group. Without this check, adding [new_etcd] to a
     // bare list of hosts would drop them.
-    let mut overlooked = inventory.hosts_in("ungrouped");
-    overlooked.retain(|host| *host != "localhost" && !wanted.contains(host));
-    let has_intact_member = !established.is_subset(&broken);
-    if !overlooked.is_empty() && !has_intact_member {
+    let has_intact_member = !groups.established.is_subset(&groups.broken);
+    if !groups.overlooked.is_empty() && !has_intact_member {
         let cause = format!(
             "there is a [new_etcd] but no host under [etcd], and these are in no group: {}",
-            joined(overlooked, ", ")
+            joined(&groups.overlooked, ", ")
         );
         reader.complain(Problem::new(cause).remedy("Put the members under [etcd]."));
     }
+    let subgroups = groups::subgroups(inventory);
     for scope in &scopes {
-        let only_new = has_intact_member && !established.contains(scope.host());
-        let is_broken = broken.contains(scope.host());
-        spec.members.insert(
-            scope.host().to_owned(),
-            MemberSpec { is_broken, ..MemberSpec::read(&mut reader, scope, only_new) },
-        );
+        let host = scope.host();
+        let only_new = has_intact_member && !groups.established.contains(host);
+        let member = MemberSpec {
+            is_broken: groups.broken.contains(host),
+            subgroup: subgroups.iter().find(|(_, hosts)| hosts.contains(host)).map(|(name, _)| (*name).to_owned()),
+            ..MemberSpec::read(&mut reader, scope, only_new)
+        };
+        spec.members.insert(host.to_owned(), member);
     }
     let mut seen = BTreeSet::new();
     let names = scopes.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
     spec.warnings.extend(variables::near_misses(names));
-    for scope in scopes_within_limit(inventory, &leaving) {
+    for scope in scopes_within_limit(inventory, &groups.leaving) {
         spec.leaving.insert(scope.host().to_owned(), MemberSpec::read(&mut reader, &scope, false));
     }
-    spec.read_bootstrap(&mut reader, inventory, &scopes);
+    spec.read_bootstrap(&mut reader, inventory, groups, &scopes);
     for (name, _) in spec.hosts().filter(|(name, _)| !is_host_name(name)) {
         let problem = Problem::new(format!("`{name}` is not a valid name for an etcd host"));
         reader.complain(problem.remedy("Use letters, digits and ._- in its inventory name."));
     }
-    let clients: BTreeSet<&str> = CLIENT_GROUPS.iter().flat_map(|group| inventory.hosts_in(group)).collect();
-    let clients: Vec<HostScope> = clients.iter().filter_map(|host| HostScope::new(inventory, host)).collect();
+    let clients: Vec<HostScope> = groups.clients.iter().filter_map(|host| HostScope::new(inventory, host)).collect();
     let names = clients.iter().flat_map(HostScope::names).filter(|(name, _)| seen.insert(*name));
     spec.warnings.extend(variables::near_misses(names));
     let client = |scope: &HostScope| Some((scope.host().to_owned(), ClientSpec::read(&mut reader, scope)?));
@@ -178,7 +189,7 @@ fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
     }
     spec.tls = reader.shared(&scopes, variables::TLS, reader::boolean);
     spec.authority = SuppliedAuthority::read(&mut reader, &scopes);
-    spec.backup = BackupSpec::read(&mut reader, &scopes);
+    spec.backup = BackupSpec::read(&mut reader, &scopes, name);
     spec.root = RootCredentials::read(&mut reader, &scopes);
     spec.auth = AuthSpec::read(&mut reader, &scopes, &spec.root);
     for (host, user) in spec.clients.iter().filter_map(|(host, client)| Some((host, client.user.as_ref()?))) {
@@ -191,31 +202,13 @@ fn read_spec(inventory: &Arc<Inventory>) -> Result<ClusterSpec, Vec<Problem>> {
     let scopes: Vec<HostScope> = spec.hosts().filter_map(|(host, _)| HostScope::new(inventory, host)).collect();
     spec.is_unmanaged =
         reader.shared(&scopes, variables::MANAGEMENT_STATE, |value| reader::one_of(value, &states)).unwrap_or(false);
-    reader.finish(spec)
+    let events = spec.events_cluster(&mut reader, inventory);
+    spec.warnings.extend(reader.take_warnings());
+    reader.finish([spec].into_iter().chain(events).collect())
 }
 
 /// Returns the scopes of the first `MAX_ETCD_HOSTS` hosts. An inventory with more is refused, but the mistakes in those
 /// first hosts are still worth reporting.
 fn scopes_within_limit(inventory: &Arc<Inventory>, hosts: &BTreeSet<&str>) -> Vec<HostScope> {
     hosts.iter().take(MAX_ETCD_HOSTS).filter_map(|host| HostScope::new(inventory, host)).collect()
-}
-
-fn wanted_hosts<'a>(inventory: &'a Inventory, established: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
-    let is_member_group = |name: &str| name == NEW_GROUP || name != BROKEN_GROUP && ESTABLISHED_GROUPS.contains(&name);
-    let others = if inventory.group_names().any(is_member_group) { NEW_GROUP } else { "ungrouped" };
-    let listed = established | &inventory.hosts_in(others);
-    &listed - &inventory.hosts_in(LEAVING_GROUP)
-}
-
-fn group_warnings(inventory: &Inventory) -> Vec<Problem> {
-    let known = [&ESTABLISHED_GROUPS[..], &[NEW_GROUP, LEAVING_GROUP, bootstrap::GROUP]].concat();
-    let warning = |name: &str| {
-        let reversed = known.iter().copied().find(|group| group.rsplit('_').eq(name.split(['_', '-'])));
-        let guess = near_miss(name, known.iter().copied()).or(reversed).filter(|guess| *guess != name)?;
-        let hosts = inventory.hosts_in(name);
-        let already_wanted = known.iter().any(|group| hosts.is_subset(&inventory.hosts_in(group)));
-        (!already_wanted)
-            .then(|| Problem::new(format!("scaleup does not use the group [{name}]; did you mean [{guess}]?")))
-    };
-    inventory.group_names().filter_map(warning).collect()
 }

@@ -16,6 +16,7 @@ const MAX_SIZE: usize = 250_000;
 #[derive(Default)]
 pub struct Reader {
     mistakes: Mistakes,
+    warnings: Vec<Problem>,
     size: usize,
     /// Definitions that failed to expand for one host, and are not tried for the next.
     failed: BTreeSet<(&'static str, String)>,
@@ -82,6 +83,17 @@ impl Reader {
 
     pub fn complain(&mut self, problem: Problem) {
         if jinja::is_shared_limit_spent() { self.mistakes.stop(problem) } else { self.mistakes.note(problem) }
+    }
+
+    /// Records a warning, unless another host has already caused the same one.
+    pub fn warn(&mut self, warning: Problem) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<Problem> {
+        std::mem::take(&mut self.warnings)
     }
 
     pub fn finish<T>(self, value: T) -> Result<T, Vec<Problem>> {

@@ -26,6 +26,9 @@ pub struct RunOptions {
     pub assume_dead: BTreeSet<String>,
     /// The host whose log a recovery may cut off where it is damaged.
     pub truncate_log: Option<String>,
+    /// Whether this is an events cluster, and the same command takes its main cluster first. The certificates that the
+    /// two share are then left to that one.
+    pub follows_main_cluster: bool,
     pub goal: Goal,
     /// The maintenance command, if any. It is planned instead of `goal`.
     pub maintenance: Option<Maintenance>,

@@ -69,7 +69,7 @@ fn every_example_inventory_means_what_it_says() {
         let copy = folder.path().join(example.file_name());
         std::fs::copy(example.path(), &copy).unwrap();
         let spec =
-            read(&crate::inventory::load(&[copy], &[], &Default::default(), Default::default()).unwrap()).unwrap();
+            read(&crate::inventory::load(&[copy], &[], &Default::default(), Default::default(), &[]).unwrap()).unwrap();
         assert_eq!((summary(&spec).as_str(), &spec.warnings[..]), (expected, &[][..]));
     }
 }

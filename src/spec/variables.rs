@@ -14,6 +14,7 @@ macro_rules! variables {
 }
 
 variables! {
+    CLUSTER_NAME = "etcd_cluster_name";
     RUNTIME = "etcd_runtime";
     DEPLOYMENT_TYPE = "etcd_deployment_type";
     CONTAINERIZED = "containerized";
@@ -29,6 +30,23 @@ variables! {
     DATA_DIR = "etcd_data_dir";
     CONF_DIR = "etcd_conf_dir";
     SETTINGS = "etcd_settings";
+    HEARTBEAT_INTERVAL = "etcd_heartbeat_interval";
+    ELECTION_TIMEOUT = "etcd_election_timeout";
+    SNAPSHOT_COUNT = "etcd_snapshot_count";
+    QUOTA_BACKEND_BYTES = "etcd_quota_backend_bytes";
+    MAX_REQUEST_BYTES = "etcd_max_request_bytes";
+    COMPACTION_RETENTION = "etcd_compaction_retention";
+    METRICS = "etcd_metrics";
+    METRICS_PORT = "etcd_metrics_port";
+    LISTEN_METRICS_URLS = "etcd_listen_metrics_urls";
+    LOG_LEVEL = "etcd_log_level";
+    MAX_SNAPSHOTS = "etcd_max_snapshots";
+    MAX_WALS = "etcd_max_wals";
+    TLS_CIPHER_SUITES = "etcd_tls_cipher_suites";
+    EXTRA_VARS = "etcd_extra_vars";
+    EVENTS_DATA_DIR = "etcd_events_data_dir";
+    EVENTS_ACCESS_ADDRESS = "etcd_events_access_address";
+    EVENTS_CLUSTER = "etcd_events_cluster_enabled";
     TLS = "etcd_tls";
     DISCOVERY_SRV = "etcd_discovery_srv";
     BOOTSTRAP_MANIFESTS = "etcd_bootstrap_manifests";
@@ -37,6 +55,7 @@ variables! {
     CA_KEY_FILE = "etcd_ca_key_file";
     CERTS_DIR = "etcd_certs_dir";
     CERT_ALT_NAMES = "etcd_cert_alt_names";
+    CERT_ALT_IPS = "etcd_cert_alt_ips";
     AUTH = "etcd_auth";
     USERS = "etcd_users";
     ROOT_PASSWORD = "etcd_root_password";

@@ -60,12 +60,15 @@ fn verified_status() -> Status {
 
 #[test]
 fn a_status_has_its_fields() {
-    assert_prints("status.json", |report| report.status(Some(&verified_status())));
+    assert_prints("status.json", |report| report.statuses(&[(report, Some(&verified_status()))]));
 }
 
 #[test]
 fn the_metrics_have_their_names_labels_and_values() {
-    let Some(output) = printed(Format::Prometheus, |report| report.status(Some(&verified_status()))) else { return };
+    let Some(output) = printed(Format::Prometheus, |report| report.statuses(&[(report, Some(&verified_status()))]))
+    else {
+        return;
+    };
     for line in pinned::lines("events/metrics.txt") {
         let is_there =
             |printed: &str| line.strip_suffix("<number>").map_or(printed == line, |s| printed.starts_with(s));
@@ -113,6 +116,7 @@ fn the_events_of_a_run_have_their_fields() {
 fn the_events_of_a_guard_have_their_fields() {
     assert_prints("guard.json", |report| {
         let verdict = GuardVerdict {
+            other_clusters: Default::default(),
             host: "h1".into(),
             may_go_down: false,
             role: Some("voter"),

@@ -2,6 +2,7 @@
 
 use crate::cli::{Options, Sources};
 use crate::reconcile::Upgrade;
+use crate::spec::ClusterName;
 use crate::wording::shell_word;
 
 const CONNECTION_VARIABLES: [&str; 5] =
@@ -22,11 +23,17 @@ fn is_repeated(extra_vars: &str) -> bool {
 
 /// Builds the command that undoes `upgrade`. `snapshot` is the first snapshot that the run took, as `HOST:PATH`.
 /// Returns `None` if the undo needs a snapshot and there is none, or if an argument can't be quoted for a shell.
-pub fn undo(upgrade: &Upgrade<'_>, (sources, options): (&Sources, &Options), snapshot: Option<&str>) -> Option<Undo> {
+pub fn undo(
+    upgrade: &Upgrade<'_>,
+    (sources, options): (&Sources, &Options),
+    cluster: Option<&ClusterName>,
+    snapshot: Option<&str>,
+) -> Option<Undo> {
     let loses_writes = upgrade.needs_restore;
     let mut words = vec!["scaleup".to_owned()];
     let mut add = |flag: &str, value: &str| words.extend([flag.to_owned(), value.to_owned()]);
     sources.inventory.iter().for_each(|source| add("-i", &source.to_string_lossy()));
+    cluster.into_iter().for_each(|name| add("--cluster", name.as_str()));
     sources.vault_password_file.iter().for_each(|file| add("--vault-password-file", &file.to_string_lossy()));
     sources.extra_vars.iter().filter(|vars| is_repeated(vars)).for_each(|vars| add("-e", vars));
     add("-e", &format!("etcd_version={}", upgrade.version_before));

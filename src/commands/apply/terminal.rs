@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
+use super::Invocation;
 use super::rollback_hint::undo;
 use crate::backup::{Reason, Store};
-use crate::cli::{Options, Sources};
+use crate::commands::atomic_file;
 use crate::commands::backup::save::Saver;
 use crate::commands::guard::OwnerLock;
-use crate::commands::{Exit, atomic_file, dry_exit};
 use crate::engine::{Event, Listener, Preview};
 use crate::host::Connections;
 use crate::model::{Cluster, HoldId};
@@ -24,8 +24,7 @@ use crate::spec::ClusterSpec;
 use crate::ssh::Prompt;
 
 pub struct Terminal<'a> {
-    pub sources: &'a Sources,
-    pub options: &'a Options,
+    pub invocation: &'a Invocation<'a>,
     pub connections: &'a Connections,
     pub report: &'a Report,
     pub bundle_file: &'a Path,
@@ -39,12 +38,6 @@ pub async fn approve(report: &Report) -> Result<(), Failure> {
             let problem = Problem::new("changes are pending, and there is no terminal to ask for confirmation on");
             Err(Failure::bad_input(problem.remedy("Add --yes to go ahead, or --dry-run to only see the plan.")))
         }
-    }
-}
-
-impl Terminal<'_> {
-    pub(super) fn exit_after(&self, ending: Ending) -> Exit {
-        dry_exit(self.options, matches!(ending, Ending::DryRun | Ending::Unmanaged))
     }
 }
 
@@ -94,13 +87,14 @@ impl Operator for Terminal<'_> {
     }
 
     fn upgraded(&self, upgrade: &Upgrade<'_>, snapshot: Option<&str>) {
-        if let Some(undo) = undo(upgrade, (self.sources, self.options), snapshot) {
+        let Invocation { sources, options, .. } = self.invocation;
+        if let Some(undo) = undo(upgrade, (sources, options), self.report.cluster(), snapshot) {
             self.report.undo(&undo.command, undo.loses_writes);
         }
     }
 
     fn finished(&self, ending: Ending) {
-        self.report.ending(ending, self.exit_after(ending).status());
+        self.report.ending(ending, self.invocation.exit_after(ending).status());
     }
 }
 

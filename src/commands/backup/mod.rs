@@ -8,13 +8,24 @@ pub mod restore_keys;
 pub mod save;
 mod verify;
 
-use super::{Exit, Stop, load_spec};
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::clusters::{Outcomes, SelectedCluster, Selection};
+use super::{Exit, Stop};
 use crate::backup::{Point, Store, Target};
 use crate::cli::{BackupCommand, Options, PointInTime, Sources};
 use crate::engine::Interruption;
+use crate::host::Connections;
 use crate::problem::Problem;
 use crate::report::Report;
 use crate::spec::{BackupSpec, ClusterSpec};
+
+const FIRST_RESTART_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(300);
+/// At the longest pause, this many last for years.
+const MOST_RESTARTS: u32 = 1_000_000;
 
 pub(super) async fn run(
     sources: &Sources,
@@ -27,25 +38,90 @@ pub(super) async fn run(
         let problem = Problem::new("--follow can't be used with --dry-run, `list`, `verify` or `export`");
         return Err(Stop::mistaken(problem.remedy("Leave out --follow.")));
     }
-    let (_, spec) = load_spec(sources, report)?;
-    match command {
-        None => {
-            // A dry run doesn't even create the store's folder.
-            backup_spec(&spec)?.require_recipients().map_err(Stop::mistaken)?;
-            let connections = &super::ask_pass::connections(options, report).await?;
-            if options.dry_run {
-                return save::dry_run(&spec, connections, options, report).await;
+    let mut selection = Selection::load(sources, report)?;
+    if let Some(BackupCommand::Export { file, with_ca, point, .. }) = command {
+        let store = &open_store(&selection.only("`backup export`")?)?;
+        return export::run(store, point_of(point), (file, *with_ca), options, report).await;
+    }
+    if let Some(BackupCommand::Verify { point, .. }) = command
+        && (point.at_revision.is_some() || point.timeline.is_some())
+    {
+        selection.only("`backup verify` with a revision or a timeline")?;
+    }
+    skip_clusters_without_a_store(&mut selection);
+    if let Some(BackupCommand::List { .. }) = command {
+        return selection.each_at_once(report, async |spec, report| list::run(&open_store(spec)?, report).await).await;
+    }
+
+    let shared = &selection.connections(options, report).await?;
+    if follows && selection.clusters.len() > 1 {
+        return follow_all(&selection, shared, interruption).await;
+    }
+    let work = async |spec: &ClusterSpec, report: &Report| {
+        let connections = &shared.for_cluster();
+        match command {
+            Some(BackupCommand::Verify { point, .. }) => {
+                verify::run(spec, point_of(point), options, connections, report).await
             }
-            let store = &Store::open_for_saving(backup_spec(&spec)?).map_err(Stop::mistaken)?;
-            let saver = save::Saver { spec: &spec, connections, store, report };
-            if follows { follow::run(&saver, interruption).await } else { saver.run().await }
+            _ if options.dry_run => {
+                // A dry run doesn't even create the store's folder.
+                backup_spec(spec)?.require_recipients().map_err(Stop::mistaken)?;
+                save::dry_run(spec, connections, options, report).await
+            }
+            _ => save_and_follow(spec, connections, report, follows.then_some(interruption)).await,
         }
-        Some(BackupCommand::List { .. }) => list::run(&open_store(&spec)?, report).await,
-        Some(BackupCommand::Verify { point, .. }) => verify::run(&spec, point_of(point), options, report).await,
-        Some(BackupCommand::Export { file, with_ca, point, .. }) => {
-            export::run(&open_store(&spec)?, point_of(point), (file, *with_ca), options, report).await
+    };
+    selection.each_at_once(report, work).await
+}
+
+/// Where only some clusters have a store, the others are left out with a warning.
+fn skip_clusters_without_a_store(selection: &mut Selection) {
+    if selection.specs().any(|spec| spec.backup.is_some()) {
+        for cluster in
+            selection.clusters.extract_if(.., |cluster| cluster.spec.iter().any(|spec| spec.backup.is_none()))
+        {
+            let problem = Problem::new("this cluster is left out, because it has no backup store");
+            cluster.report.warnings(&[problem.remedy("Set etcd_backup_to for its hosts.")]);
         }
     }
+}
+
+/// Saves a snapshot. If `until` is given, this then saves every change until it is interrupted.
+async fn save_and_follow(
+    spec: &ClusterSpec,
+    connections: &Connections,
+    report: &Report,
+    until: Option<&Interruption>,
+) -> Result<Exit, Stop> {
+    let store = &Store::open_for_saving(backup_spec(spec)?).map_err(Stop::mistaken)?;
+    let saver = save::Saver { spec, connections, store, report };
+    match until {
+        Some(interruption) => follow::run(&saver, interruption).await,
+        None => saver.run().await,
+    }
+}
+
+/// Follows several clusters at once. A follower that fails is started again, since the command doesn't end while the
+/// others run, and so no service manager would restart it.
+async fn follow_all(selection: &Selection, shared: &Connections, interruption: &Interruption) -> Result<Exit, Stop> {
+    let keep_following = async |cluster: &SelectedCluster| {
+        let spec = cluster.valid_spec().map_err(|stop| cluster.stopped(&stop))?;
+        let (mut result, mut pause) = (Ok(Exit::Done), FIRST_RESTART_PAUSE);
+        for _ in 0..MOST_RESTARTS {
+            let connections = shared.for_cluster();
+            connections.forget_failures();
+            let following = Box::pin(save_and_follow(&spec, &connections, &cluster.report, Some(interruption)));
+            result = following.await.map_err(|stop| cluster.stopped(&stop));
+            if result != Err(Exit::Failed) || interruption.cuts_short(tokio::time::sleep(pause)).await.is_err() {
+                break;
+            }
+            pause = LONGEST_RESTART_PAUSE.min(2 * pause);
+        }
+        result
+    };
+    let (results, mut outcomes) = (join_all(selection.clusters.iter().map(keep_following)).await, Outcomes::default());
+    selection.clusters.iter().zip(results).for_each(|(cluster, result)| outcomes.note(cluster, result));
+    outcomes.conclusion()
 }
 
 fn backup_spec(spec: &ClusterSpec) -> Result<&BackupSpec, Stop> {

@@ -12,7 +12,8 @@ use super::{backup_spec, failed};
 use crate::backup::{Point, Reason, Store};
 use crate::cli::{Options, Sources};
 use crate::commands::apply::terminal::approve;
-use crate::commands::{Exit, Stop, ask_pass, dry_exit, load_spec};
+use crate::commands::clusters::Selection;
+use crate::commands::{Exit, Stop, ask_pass, dry_exit};
 use crate::etcd::database::{CurrentValues, Database, ttl_to_grant};
 use crate::etcd::spool::{Spool, in_background};
 use crate::etcd::{Client, StoredValue};
@@ -35,7 +36,7 @@ pub async fn run(
     (point, prefixes): (Point, &[String]),
     report: &Report,
 ) -> Result<Exit, Stop> {
-    let (_, spec) = load_spec(sources, report)?;
+    let spec = Selection::load(sources, report)?.only("`recover`")?;
     let rebuilt = rebuild_point(&spec, point, report).await?;
     let connections = &ask_pass::connections(options, report).await?;
     let observing = Box::pin(observe(&spec, connections, report, RaftWrites::Forbidden));

@@ -5,7 +5,7 @@ use futures::stream;
 use super::{failed, open_store};
 use crate::backup::{Point, Purpose, Rebuilt, Store, VerificationRecord, WRONG_KEY, damaged_segments, now_ms, rebuild};
 use crate::cli::Options;
-use crate::commands::{Exit, Stop, ask_pass};
+use crate::commands::{Exit, Stop};
 use crate::etcd::database::Summary;
 use crate::etcd::spool::{self, Spool};
 use crate::host::{Connections, ScratchEtcd};
@@ -15,10 +15,16 @@ use crate::spec::{ClusterSpec, SnapshotFile, local_access};
 
 const THIS_MACHINE: &str = "this machine";
 
-pub async fn run(spec: &ClusterSpec, point: Point, options: &Options, report: &Report) -> Result<Exit, Stop> {
+pub async fn run(
+    spec: &ClusterSpec,
+    point: Point,
+    options: &Options,
+    connections: &Connections,
+    report: &Report,
+) -> Result<Exit, Stop> {
     let store = &open_store(spec)?;
-    let connections = if options.dry_run { None } else { Some(ask_pass::connections(options, report).await?) };
-    let verdict = verify(spec, store, point, connections.as_ref(), report).await;
+    let connections = if options.dry_run { None } else { Some(connections) };
+    let verdict = verify(spec, store, point, connections, report).await;
     // `status` reports on the latest backup, so the check of an earlier point is not recorded. Nor is a wrong key, which
     // says nothing about the backup.
     let has_wrong_key = verdict.as_ref().is_err_and(|stop| stop.problems.iter().any(|one| one.code == Some(WRONG_KEY)));

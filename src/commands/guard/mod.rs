@@ -1,28 +1,28 @@
 //! `guard`: checks whether a host may go down, and holds the right to take it down while a command runs.
 
 mod acquire;
+mod clusters;
 mod owner_liveness;
 mod pdb;
 mod release;
 mod run_command;
 mod wait;
 
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
 use std::time::Duration;
 
+use self::clusters::{GuardedCluster, ObservedClusters};
 pub(super) use self::owner_liveness::{OwnerLock, own_holds};
-use super::{Exit, Stop, dry_exit, load_spec};
+use super::clusters::Selection;
+use super::{Exit, Stop, dry_exit};
 use crate::cli::{Guard, Options, Sources};
 use crate::engine::Interruption;
 use crate::host::ChangePermit;
-use crate::host::Connections;
-use crate::observe::{ConnectedCluster, RaftWrites, observe};
 use crate::plan::GuardVerdict;
-use crate::problem::Problem;
 use crate::reconcile::Ending;
 use crate::report::Report;
-use crate::spec::ClusterSpec;
-use crate::wording::{choices, joined, shell_word};
-use std::cell::OnceCell;
+use crate::wording::{joined, shell_word};
 
 /// The pause between two observations.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,8 +31,9 @@ struct GuardContext<'a> {
     host: &'a str,
     guard: &'a Guard,
     options: &'a Options,
-    spec: &'a ClusterSpec,
-    connections: &'a Connections,
+    main: Rc<GuardedCluster>,
+    /// The host's other clusters: those that the inventory lists, and those that have been found so far.
+    others: RefCell<Vec<Rc<GuardedCluster>>>,
     report: &'a Report,
     interruption: &'a Interruption,
     /// This is set once the guard may change hosts, and stays set so that it can release its hold.
@@ -46,35 +47,33 @@ pub(super) async fn run(
     report: &Report,
     interruption: &Interruption,
 ) -> Result<Exit, Stop> {
-    let (inventory, spec) = load_spec(sources, report)?;
-    let Some(host) = &guard.host else { return pdb::run(&inventory, &spec, options, report).await };
+    let selection = Selection::load(sources, report)?;
+    let Some(host) = &guard.host else {
+        let spec = selection.only_with_its_events("`guard --manifests`")?;
+        return pdb::run(&selection.inventory, &spec, options, report).await;
+    };
     // `--release` accepts any host, since a host may be taken out of the inventory while it is held.
-    if !guard.release {
-        require_listed(&spec, host)?;
+    let spec = clusters::cluster_of(&selection, host, guard.release)?;
+    if selection.listed.len() > 1 {
+        report.name_cluster(&spec.name);
     }
-    let connections = &super::ask_pass::connections(options, report).await?;
-    let context =
-        GuardContext { host, guard, options, spec: &spec, connections, report, interruption, permit: OnceCell::new() };
+    let (label, connections) = (spec.name.to_string(), super::ask_pass::connections(options, report).await?);
+    let main = Rc::new(GuardedCluster { label, spec, host: host.clone(), connections, is_listed: true });
+    let others = clusters::listed_beside(&main, &selection).into();
+    let context = GuardContext { host, guard, options, main, others, report, interruption, permit: OnceCell::new() };
     if guard.release {
         return context.release_by_hand().await;
     }
     if context.takes_hold() && context.may_change() {
         return context.attend(context.queue(async |_, _| context.take().await).await?).await;
     }
-    let (connected, verdict) = context.queue(async |connected, verdict| Ok((connected, verdict))).await?;
+    let (observed, verdict) = context.queue(async |observed, verdict| Ok((observed, verdict))).await?;
     report.verdict(&verdict, true);
     if context.takes_hold() {
-        return Ok(context.held_back(&context.predict(&connected, &verdict)));
+        return Ok(context.held_back(&context.predict(&observed, &verdict)));
     }
     report.guard_finished(false, 0);
     Ok(Exit::Done)
-}
-
-/// Refuses a host that is not in the inventory. A misspelt name would otherwise count as a host with no member.
-fn require_listed(spec: &ClusterSpec, host: &str) -> Result<(), Stop> {
-    let listed: Vec<&str> = spec.hosts().map(|(name, _)| name.as_str()).collect();
-    let problem = Problem::new(format!("{host} is not one of the etcd hosts")).remedy(choices(host, &listed));
-    listed.contains(&host).then_some(()).ok_or_else(|| Stop::mistaken(problem))
 }
 
 impl GuardContext<'_> {
@@ -84,24 +83,19 @@ impl GuardContext<'_> {
 
     fn allow_changes(&self) {
         self.interruption.defer();
-        self.permit.get_or_init(|| self.connections.approval.allow_changes());
+        self.permit.get_or_init(|| self.main.connections.approval.allow_changes());
     }
 
     fn may_change(&self) -> bool {
-        !self.options.dry_run && !self.spec.is_unmanaged
+        !self.options.dry_run && !self.main.spec.is_unmanaged
     }
 
-    async fn observe_cluster(&self) -> Result<ConnectedCluster, Problem> {
-        let looking = observe(self.spec, self.connections, self.report, RaftWrites::Forbidden);
-        self.report.looking(self.spec.hosts().count(), looking).await
-    }
-
-    fn predict(&self, connected: &ConnectedCluster, verdict: &GuardVerdict) -> Vec<String> {
+    fn predict(&self, observed: &ObservedClusters, verdict: &GuardVerdict) -> Vec<String> {
         let (host, command) = (self.host, &self.guard.command);
         let words = command.iter().filter_map(|word| shell_word(&word.to_string_lossy()));
         let steps = [
             Some(format!("hold {host}")),
-            self.succession(connected, verdict)
+            self.succession(&observed.main, verdict)
                 .map(|(_, _, transferee)| format!("move leadership to {}", transferee.name())),
             Some(if command.is_empty() { "reboot it".into() } else { format!("run `{}`", joined(words, " ")) }),
             self.guard.reboot.then(|| "wait until it has rebooted".into()),

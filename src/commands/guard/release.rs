@@ -1,26 +1,25 @@
 //! Releases holds. This takes no lock and needs no quorum, so that neither can block a release.
 
+use super::GuardContext;
 use super::acquire::Taken;
+use super::clusters::{ObservedClusters, not_listed};
 use super::owner_liveness::OwnerLock;
-use super::{GuardContext, require_listed};
 use crate::commands::{Exit, Stop};
 use crate::host::HoldStep;
 use crate::model::{HoldId, HoldStage};
-use crate::observe::ConnectedCluster;
 use crate::plan::{Blocker, Holds, awaited, release_command};
 use crate::problem::{Problem, Result};
-use crate::reconcile::record_hold;
 use crate::report::GuardStep;
 
 impl GuardContext<'_> {
     pub(super) async fn give_back(&self, taken: &Taken) -> Result<()> {
-        self.release(&taken.connected, &taken.id).await
+        self.release(&taken.observed, &taken.id).await
     }
 
     /// Releases the holds that were taken over from dead guards. A hold that still waits for something, such as a
     /// reboot, stays and gets a warning.
     pub(super) async fn settle_inheritance(&self, taken: &Taken) {
-        let observation = &taken.connected.observation;
+        let observation = &taken.observed.main.connected.observation;
         let Holds { active, lapsed, .. } = Holds::of(observation);
         let mut over: Vec<&HoldId> = lapsed.iter().filter(|id| taken.inherited.contains(id)).collect();
         for hold in active.iter().filter(|hold| taken.inherited.contains(&hold.id)) {
@@ -30,17 +29,18 @@ impl GuardContext<'_> {
             }
         }
         for id in over {
-            self.report.warnings(self.release(&taken.connected, id).await.err().as_slice());
+            self.report.warnings(self.release(&taken.observed, id).await.err().as_slice());
         }
     }
 
     /// Runs `guard --release`.
     pub(super) async fn release_by_hand(&self) -> Result<Exit, Stop> {
-        let connected = self.observe_cluster().await.map_err(Stop::refused)?;
+        let observed = self.observe_clusters().await.map_err(Stop::refused)?;
+        let connected = &observed.main.connected;
         let mut holds = Holds::of(&connected.observation).active;
         holds.retain(|hold| hold.host == self.host);
-        if holds.is_empty() {
-            require_listed(self.spec, self.host)?;
+        if holds.is_empty() && self.main.spec.host(self.host).is_none() {
+            return Err(not_listed(self.host, [&self.main.spec].into_iter()));
         }
         let unseen: Vec<Problem> = Blocker::for_unseen(&connected.observation).map(|one| one.explain()).collect();
         if connected.hosts.is_empty() {
@@ -60,15 +60,18 @@ impl GuardContext<'_> {
         }
         for hold in &holds {
             self.allow_changes();
-            self.release(&connected, &hold.id).await.map_err(|problem| Stop::new(Exit::Failed, problem))?;
+            self.release(&observed, &hold.id).await.map_err(|problem| Stop::new(Exit::Failed, problem))?;
         }
         self.report.guard_finished(!holds.is_empty(), 0);
         Ok(Exit::Done)
     }
 
     /// Succeeds if at least one host records the release, since the latest stage wins when hosts disagree.
-    async fn release(&self, connected: &ConnectedCluster, id: &HoldId) -> Result<()> {
-        let (told, problems) = record_hold(self.connections, connected, id, HoldStep::Release).await;
+    async fn release(&self, observed: &ObservedClusters, id: &HoldId) -> Result<()> {
+        for other in &observed.others {
+            other.record(id, HoldStep::Release).await;
+        }
+        let (told, problems) = observed.main.record(id, HoldStep::Release).await;
         if told.is_empty() {
             return Err(Problem::new("no host could be told to release the hold")
                 .at(self.host)

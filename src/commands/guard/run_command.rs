@@ -15,7 +15,6 @@ use crate::host::HoldStep;
 use crate::model::HoldStage;
 use crate::plan::{Awaited, awaited, release_command};
 use crate::problem::{Problem, Result};
-use crate::reconcile::record_hold;
 use crate::report::{Format, GuardStep};
 use crate::wording::joined;
 
@@ -36,7 +35,9 @@ impl GuardContext<'_> {
         };
         // Once this stage is recorded, the holds lapse by themselves even if this guard dies.
         for id in taken.inherited.iter().chain([&taken.id]) {
-            record_hold(self.connections, &taken.connected, id, HoldStep::End { time_limit: self.guard.timeout }).await;
+            for one in taken.observed.all() {
+                one.record(id, HoldStep::End { time_limit: self.guard.timeout }).await;
+            }
         }
         let failure = if status == 0 { Exit::Failed } else { Exit::Passed(status) };
         if let Err((awaited, problem)) = self.await_return(&mut taken).await {
@@ -99,10 +100,11 @@ impl GuardContext<'_> {
             if must_reboot {
                 must_reboot = !self.reboot(taken).await.map_err(|problem| (missing, problem))?;
             }
-            self.connections.start_afresh();
-            if let Ok(connected) = self.observe_cluster().await {
-                let still = awaited(&taken.record, HoldStage::Ended, &connected.observation);
-                taken.connected = connected;
+            self.start_afresh();
+            if let Ok(observed) = self.observe_again(&taken.observed).await {
+                let still =
+                    observed.all().find_map(|one| awaited(&taken.record, HoldStage::Ended, &one.connected.observation));
+                taken.observed = observed;
                 let Some(still) = still else { return Ok(()) };
                 missing = still;
             }
@@ -119,7 +121,8 @@ impl GuardContext<'_> {
 
     /// Asks the host to reboot. Returns false if it is not known whether the host got the request.
     async fn reboot(&self, taken: &Taken) -> Result<bool> {
-        let Some((host, boot)) = taken.connected.hosts.get(self.host).zip(taken.record.boot.as_ref()) else {
+        let Some((host, boot)) = taken.observed.main.connected.hosts.get(self.host).zip(taken.record.boot.as_ref())
+        else {
             return Ok(false);
         };
         self.report.guard_step(self.host, &GuardStep::Rebooting);
@@ -130,10 +133,13 @@ impl GuardContext<'_> {
     }
 
     fn overdue(&self, taken: &Taken, missing: Awaited) -> Problem {
-        let observation = &taken.connected.observation;
+        let observation = &taken.observed.main.connected.observation;
         let unseen = observation.hosts.get(self.host).and_then(|facts| Some(facts.why_unknown()?.cause.clone()));
-        let unhealthy_reason =
-            observation.cluster.as_ref().ok().and_then(|cluster| cluster.member_on(self.host)?.unhealthy_reason());
+        let unhealthy_reason = taken.observed.all().find_map(|one| {
+            let reason =
+                one.connected.observation.cluster.as_ref().ok()?.member_on(&one.cluster.host)?.unhealthy_reason()?;
+            Some(if taken.observed.others.is_empty() { reason } else { format!("{}: {reason}", one.cluster.label) })
+        });
         let (what, remedy) = match missing {
             Awaited::Reboot => (
                 "has not rebooted",

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 
+use super::clusters::{ObservedCluster, ObservedClusters};
 use super::owner_liveness::{OwnerLock, own_holds};
 use super::{GuardContext, POLL_INTERVAL};
 use crate::commands::Stop;
 use crate::model::HoldId;
-use crate::observe::ConnectedCluster;
 use crate::plan;
 use crate::plan::{Blocker, GuardVerdict, Holds, Request};
 use crate::problem::Problem;
@@ -16,6 +16,9 @@ use crate::report::GuardStep;
 
 /// How long to wait for the run lock even without `--wait`. Another guard has that lock only while it takes its hold.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+
+const UNLISTED_REMEDY: &str = "The inventory doesn't name this etcd. Bring its other members back, and list their hosts if \
+                               they are missing. If it may go down, stop it first.";
 
 pub(super) enum NotCleared {
     Decided(Box<GuardVerdict>),
@@ -30,14 +33,14 @@ impl GuardContext<'_> {
     /// polling goes on. Polling takes no lock, so that waiting guards never block a repair.
     pub(super) async fn queue<T>(
         &self,
-        proceed: impl AsyncFn(ConnectedCluster, GuardVerdict) -> Result<T, NotCleared>,
+        proceed: impl AsyncFn(ObservedClusters, GuardVerdict) -> Result<T, NotCleared>,
     ) -> Result<T, Stop> {
         let (began, wait) = (Instant::now(), self.guard.wait.unwrap_or_default());
         let mut last_reason = String::new();
         loop {
             let attempt = async {
-                let (connected, verdict) = self.ask_between_runs().await?;
-                proceed(connected, verdict).await
+                let (observed, verdict) = self.ask_between_runs().await?;
+                proceed(observed, verdict).await
             };
             let (problems, time_limit, verdict) = match attempt.await {
                 Ok(value) => return Ok(value),
@@ -60,44 +63,59 @@ impl GuardContext<'_> {
             }
             let pause = self.interruption.cuts_short(tokio::time::sleep(POLL_INTERVAL));
             pause.await.map_err(|problem| self.refusal(vec![problem], Duration::ZERO))?;
-            self.connections.start_afresh();
+            self.start_afresh();
         }
     }
 
     /// Gets a verdict while no other run holds the lock. Such a run could make a yes wrong, by stopping another member,
     /// or a final no wrong, by being a voter short only while it replaces one.
-    async fn ask_between_runs(&self) -> Result<(ConnectedCluster, GuardVerdict), NotCleared> {
-        let (mut connected, mut verdict) = self.decide().await?;
+    async fn ask_between_runs(&self) -> Result<(ObservedClusters, GuardVerdict), NotCleared> {
+        let (mut observed, mut verdict) = self.decide().await?;
         if verdict.is_final {
-            require_no_run(&connected).await?;
+            require_no_run(&observed).await?;
             // A run may have ended since the observation, so observe again.
-            (connected, verdict) = self.decide().await?;
+            (observed, verdict) = self.decide().await?;
         }
         let verdict = require_yes(verdict)?;
-        require_no_run(&connected).await?;
-        Ok((connected, verdict))
+        require_no_run(&observed).await?;
+        Ok((observed, verdict))
     }
 
-    /// Observes the cluster once, and decides whether the host may go down.
-    pub(super) async fn decide(&self) -> Result<(ConnectedCluster, GuardVerdict), NotCleared> {
-        let connected = self.observe_cluster().await.map_err(|problem| NotCleared::Blind(vec![problem]))?;
+    /// Observes the host's clusters once, and decides whether the host may go down.
+    pub(super) async fn decide(&self) -> Result<(ObservedClusters, GuardVerdict), NotCleared> {
+        let observed = self.observe_clusters().await.map_err(|problem| NotCleared::Blind(vec![problem]))?;
+        let mut verdict = self.decide_for(&observed.main).map_err(NotCleared::Blind)?;
+        for other in &observed.others {
+            let label = &other.cluster.label;
+            let own = self.decide_for(other).map_err(|problems| {
+                let in_context = |problem: Problem| problem.context(format!("{label} can't be judged"));
+                NotCleared::Blind(problems.into_iter().map(in_context).collect())
+            })?;
+            verdict.include(label, own);
+        }
+        Ok((observed, verdict))
+    }
+
+    fn decide_for(&self, observed: &ObservedCluster) -> Result<GuardVerdict, Vec<Problem>> {
         let request = Request {
-            host: self.host,
+            host: &observed.cluster.host,
             takes_hold: self.takes_hold(),
             reboots: self.guard.reboot,
             own: &own_holds(),
-            abandoned: &self.abandoned(&connected),
+            abandoned: &abandoned_holds(observed),
         };
-        let verdict = plan::decide(request, &connected.observation)
-            .map_err(|blockers| NotCleared::Blind(blockers.iter().map(Blocker::explain).collect()))?;
-        Ok((connected, verdict))
-    }
-
-    /// The holds on this host that a dead guard on this machine has left.
-    pub(super) fn abandoned(&self, connected: &ConnectedCluster) -> Vec<HoldId> {
-        let active = Holds::of(&connected.observation).active.into_iter();
-        let on_host = active.filter(|hold| hold.host == self.host).map(|hold| hold.id);
-        on_host.filter(|id| OwnerLock::is_alive(id) == Some(false)).collect()
+        let advise = |problem: &mut Problem| {
+            if !observed.cluster.is_listed {
+                problem.remedy = Some(UNLISTED_REMEDY.into());
+            }
+        };
+        let mut verdict = plan::decide(request, &observed.connected.observation)
+            .map_err(|blockers| blockers.iter().map(Blocker::explain).collect::<Vec<_>>());
+        match &mut verdict {
+            Ok(verdict) => verdict.objections.iter_mut().for_each(advise),
+            Err(problems) => problems.iter_mut().for_each(advise),
+        }
+        verdict
     }
 
     pub(super) fn refusal(&self, problems: Vec<Problem>, waited: Duration) -> Stop {
@@ -108,12 +126,20 @@ impl GuardContext<'_> {
     }
 }
 
+/// The holds on the guarded host that a dead guard on this machine has left.
+pub(super) fn abandoned_holds(observed: &ObservedCluster) -> Vec<HoldId> {
+    let active = Holds::of(&observed.connected.observation).active.into_iter();
+    let on_host = active.filter(|hold| hold.host == observed.cluster.host).map(|hold| hold.id);
+    on_host.filter(|id| OwnerLock::is_alive(id) == Some(false)).collect()
+}
+
 pub(super) fn require_yes(verdict: GuardVerdict) -> Result<GuardVerdict, NotCleared> {
     if verdict.may_go_down { Ok(verdict) } else { Err(NotCleared::Decided(verdict.into())) }
 }
 
-async fn require_no_run(connected: &ConnectedCluster) -> Result<(), NotCleared> {
-    let holders = join_all(connected.hosts.values().map(|host| host.lock_holder())).await;
+async fn require_no_run(observed: &ObservedClusters) -> Result<(), NotCleared> {
+    let holders =
+        join_all(observed.all().flat_map(|one| one.connected.hosts.values()).map(|host| host.lock_holder())).await;
     match holders.into_iter().flatten().flatten().next() {
         Some(holder) => Err(NotCleared::Locked(
             Problem::new(format!("another run holds the lock: {holder}"))

@@ -5,8 +5,9 @@ mod dest_dir;
 use std::path::Path;
 
 use self::dest_dir::Rendered;
-use super::{Exit, Stop, dry_exit, load_spec};
+use super::{Exit, Stop, dry_exit};
 use crate::cli::{Options, Sources};
+use crate::commands::clusters::Selection;
 use crate::engine::{OfflineRenderer, Playbooks};
 use crate::model::KeyPlace;
 use crate::observe::assume_blank_hosts;
@@ -18,7 +19,8 @@ use crate::{pki, plan};
 
 pub(super) fn run(sources: &Sources, options: &Options, folder: &Path, report: &Report) -> Result<Exit, Stop> {
     let bad = |problem: Problem| Stop::mistaken(problem);
-    let (inventory, spec) = load_spec(sources, report)?;
+    let selection = Selection::load(sources, report)?;
+    let (spec, inventory) = (selection.only_with_its_events("`render`")?, selection.inventory);
     let outside_limit = match &sources.limit {
         Some(pattern) => spec.clone().limited_to(pattern, &inventory).map_err(bad)?.run_options.outside_limit,
         None => Default::default(),

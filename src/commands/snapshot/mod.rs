@@ -11,8 +11,9 @@ use self::destination::{NewSnapshot, Succession};
 pub use self::destination::{check_replaceable, keep_earlier, keep_with_cluster_file};
 pub use self::source::Source;
 use super::atomic_file::AtomicFile;
-use super::{Exit, Stop, dry_exit, load_spec};
+use super::{Exit, Stop, dry_exit};
 use crate::cli::{Options, Sources};
+use crate::commands::clusters::Selection;
 use crate::etcd::integrity::Damage;
 use crate::etcd::spool;
 use crate::etcd::spool::Spool;
@@ -39,7 +40,7 @@ pub(super) async fn run(
     report: &Report,
 ) -> Result<Exit, Stop> {
     request.check(options).map_err(Stop::mistaken)?;
-    let (_, mut spec) = load_spec(sources, report)?;
+    let mut spec = Selection::load(sources, report)?.only("`snapshot`")?;
     if let Some(host) = request.from.filter(|host| spec.host(host).is_none()) {
         let listed: Vec<&str> = spec.hosts().map(|(name, _)| name.as_str()).collect();
         let problem = Problem::new(format!("--from names {host}, which is not one of the etcd hosts"));

@@ -76,6 +76,7 @@ enum SyntaxV1 {
     Flag,
     Variable(String),
     Yaml(String),
+    EventsOverride,
 }
 
 #[derive(Serialize, Deserialize)]

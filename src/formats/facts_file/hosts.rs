@@ -1,5 +1,6 @@
 //! A host in a facts file.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use crate::address::Address;
 use crate::etcd::integrity::{Damage, Storage};
 use crate::etcd::wal::Log;
 use crate::etcd::{Answer, AuthStatus, Metrics, Settings, Version};
+use crate::model::OtherInstancesTls;
 use crate::model::env_file::Variables;
 use crate::model::observation::RoleCertificates;
 use crate::model::{
@@ -28,6 +30,8 @@ struct HostFactsV1 {
     peer: RoleCertificates,
     #[serde(rename = "companions")]
     installer_files: InstallerFiles,
+    #[serde(skip_serializing_if = "OtherInstancesTls::is_empty")]
+    other_instances_tls: OtherInstancesTls,
     answer: Option<Observed<Answer>>,
     #[serde(rename = "inspection")]
     disk_facts: Option<DiskFacts>,
@@ -48,6 +52,14 @@ struct HostFactsV1 {
     unreadable_token_key: Option<String>,
     firewall: Option<Firewall>,
     ca_key_files: Option<Observed<Vec<CaKeyFile>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "OtherInstancesTls", default = "Default::default")]
+struct OtherInstancesTlsV1 {
+    certificates: BTreeMap<String, Certificate>,
+    trust: Vec<Certificate>,
+    ca_rotation: Option<CaRotation>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -233,6 +245,7 @@ enum AuthStatusV1 {
 
 stored_as! {
     HostFacts: HostFactsV1,
+    OtherInstancesTls: OtherInstancesTlsV1,
     BasicFacts: BasicFactsV1,
     System: SystemV1,
     Clock: ClockV1,

@@ -33,6 +33,7 @@ start_time() {
 for comm in $(grep -lsx kube-apiserver /proc/[0-9]*/comm); do
   process=${comm%/comm}
   emit api_server "${process#/proc/} $(flag_value "$process" etcd-servers)"
+  emit overrides "${process#/proc/} $(flag_value "$process" etcd-servers-overrides)"
   ! started=$(start_time "${process#/proc/}") || emit api_server_started "$started"
 done
 

@@ -7,7 +7,7 @@ use crate::etcd::{Route, Url};
 use crate::host::Host;
 use crate::model::clients::kubeadm::{DATA_KEY, arguments, parse, text_of, texts_of};
 use crate::model::clients::settings::KUBEADM_TLS_KEYS;
-use crate::model::clients::{Program, ProgramKind, StoredEtcd, TlsFiles};
+use crate::model::clients::{Program, ProgramKind, StoredEtcd, Syntax, TlsFiles};
 use crate::pki::tls::client_config;
 use crate::pki::{Certificate, Identity, Requirement, Usage};
 use crate::problem::{Problem, Result};
@@ -109,6 +109,12 @@ impl StoredConfig {
             image_tag: text_of(&local["imageTag"]),
             extra_args: arguments(&local["extraArgs"]).into_iter().collect(),
         })
+    }
+
+    /// Like `etcd`, but with the API server's endpoints for events. Returns `None` if it has none.
+    pub fn events_etcd(&self) -> Result<Option<StoredEtcd>> {
+        let (main, Ok(entries)) = (self.etcd()?, Syntax::EventsOverride.read(self.text())) else { return Ok(None) };
+        Ok(Some(StoredEtcd { external: Program { entries, ..main.external }, ..main }))
     }
 
     /// Stores `text` as the new configuration. The API server rejects the write if somebody has changed the ConfigMap

@@ -1,6 +1,7 @@
 //! The programs on a host that use etcd: finding them, editing their etcd settings, and restarting them.
 
 mod detect;
+mod events;
 mod kubeadm;
 mod patroni;
 mod sockets;
@@ -8,6 +9,7 @@ mod sockets;
 mod tests;
 mod update;
 
+pub use self::kubeadm::StoredConfig;
 pub use self::sockets::Socket;
 pub use self::update::{ClientFile, ClientUpdate, PatroniSignal, Purpose};
 use super::Host;
@@ -18,6 +20,7 @@ use crate::model::config_format::text;
 use crate::model::{BootstrapFiles, System};
 use crate::pki::Certificate;
 use crate::problem::{Problem, Result};
+use crate::spec::ClientSpec;
 
 const FACTS: Script = Script::reading(source!("../service/static_pod.lib.sh", "facts.sh"), 30);
 const TIME: Script = Script::reading(source!("time.sh"), 30);
@@ -27,15 +30,16 @@ const DETAILS: Script = Script::reading(source!("certs_and_dns.sh"), 60);
 pub struct ClientHostFacts {
     pub system: System,
     pub programs: Vec<Program>,
-    /// The ID of each kube-apiserver process, and its `--etcd-servers`.
+    /// The ID of each kube-apiserver process, and its endpoints for this cluster, separated by commas.
     pub api_servers: Vec<(String, String)>,
     pub failed_units: Vec<String>,
     pub has_admin_kubeconfig: bool,
 }
 
 impl Host {
-    /// Finds the etcd clients on this host. `rendered` is the path of the file that the operator's template produces.
-    pub async fn find_clients(&self, rendered: Option<&str>) -> Result<ClientHostFacts> {
+    /// Finds the etcd clients on this host.
+    pub async fn find_clients(&self, spec: &ClientSpec) -> Result<ClientHostFacts> {
+        let rendered = spec.template.as_ref().map(|template| template.dest.as_str());
         let records = self.run(FACTS, &[&[BootstrapFiles::PATH], rendered.as_slice()].concat()).await?;
         if records.text("uid") != "0" {
             let problem = Problem::new("scaleup is not root on this host").at(&self.name);
@@ -49,6 +53,15 @@ impl Host {
         };
         system.clock.now = records.text("clock").parse().unwrap_or_default();
         let mut programs = detect::programs(&records, rendered);
+        let process = |line: &str| line.split_once(' ').map(|(pid, list)| (pid.to_owned(), list.to_owned()));
+        let mut api_servers: Vec<(String, String)> = records.all("api_server").filter_map(process).collect();
+        if spec.uses_events_cluster {
+            let overrides = records.all("overrides").filter_map(process);
+            api_servers = overrides.map(|(pid, value)| (pid, events::endpoints_in(&value))).collect();
+            let loaded: Vec<&str> = api_servers.iter().map(|(_, list)| list.as_str()).collect();
+            programs =
+                programs.into_iter().filter_map(|program| events::as_client_of_events(program, &loaded)).collect();
+        }
         for program in &mut programs {
             let mark = records.get(&format!("mark:{}", ClientUpdate::path(program.kind)));
             let mark = mark.filter(|mark| ClientUpdate::may_be_for(mark, program));
@@ -56,11 +69,10 @@ impl Host {
             // An interrupted update may have stopped the unit while restarting it, so count the unit as running.
             program.is_running |= program.unfinished.is_some() && matches!(program.runner, Runner::Units(_));
         }
-        let process = |line: &str| line.split_once(' ').map(|(pid, list)| (pid.to_owned(), list.to_owned()));
         Ok(ClientHostFacts {
             system,
             programs,
-            api_servers: records.all("api_server").filter_map(process).collect(),
+            api_servers,
             failed_units: detect::failed_units(&records),
             has_admin_kubeconfig: records.has("admin_kubeconfig"),
         })

@@ -2,6 +2,7 @@
 
 pub mod sudo;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -27,6 +28,10 @@ const COMMAND_GRACE: Duration = Duration::from_secs(15);
 const START_DEADLINE: Duration = Duration::from_secs(120);
 /// The timeout applies to each chunk, not to the whole file.
 const DOWNLOAD: Script = Script::reading(source!("download.sh"), 60);
+
+/// The number of the next changing script. All hosts share the count, because a machine that is listed under two names
+/// keeps one record of the calls, and would take a second call with the same number for a repeat.
+static NEXT_CALL: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy)]
 pub struct Script {
@@ -142,7 +147,7 @@ impl Host {
     ) -> Result<ScriptCall<'a>> {
         let mut call = self.call(script, arguments)?;
         if script.changes {
-            let (claim, number) = (self.claim.borrow().clone(), self.calls.replace(self.calls.get() + 1));
+            let (claim, number) = (self.claim.borrow().clone(), NEXT_CALL.fetch_add(1, Ordering::Relaxed));
             call.at_most_once = Some(AtMostOnce { claim, number, input_length, runs_alone: script.runs_alone });
         }
         Ok(call)

@@ -12,6 +12,8 @@ pub const STATED_CLAIM: u8 = 3;
 pub struct InstanceSelector {
     /// The client and peer ports that the inventory gives.
     pub stated_ports: Cell<[Option<u16>; 2]>,
+    /// The ports of the inventory's other clusters on this machine.
+    pub ports_of_other_clusters: RefCell<Vec<u16>>,
     /// The ports of each etcd that turned out to belong to another cluster.
     dismissed_ports: RefCell<Vec<u16>>,
     /// The data folders of the host's other etcds, as of the last time that the basic facts were read.
@@ -34,8 +36,17 @@ impl InstanceSelector {
         self.dismissed_ports.borrow_mut().extend(found.ports());
     }
 
+    /// Whether the inventory shows that `found` is not meant. On a machine with several clusters, a port in the inventory
+    /// rules out every other etcd, even if none is on that port yet.
+    pub fn is_ruled_out(&self, found: &EtcdInstance) -> bool {
+        let others = self.ports_of_other_clusters.borrow();
+        let states_a_port = self.stated_ports.get().iter().any(Option::is_some);
+        self.claim(found) != STATED_CLAIM
+            && (states_a_port && !others.is_empty() || found.ports().iter().any(|port| others.contains(port)))
+    }
+
     pub fn has_dismissed(&self, found: &EtcdInstance) -> bool {
-        found.ports().iter().any(|port| self.dismissed_ports.borrow().contains(port))
+        self.is_ruled_out(found) || found.ports().iter().any(|port| self.dismissed_ports.borrow().contains(port))
     }
 
     pub fn other_instances_data(&self) -> Vec<String> {
@@ -56,7 +67,7 @@ impl InstanceSelector {
                     .iter()
                     .any(|unit| unit.is_active || unit.is_enabled || unit.settings.has_routable_peer_url())
         };
-        let is_dismissed = |one: &EtcdInstance| is_in_use(one) && self.has_dismissed(one);
+        let is_dismissed = |one: &EtcdInstance| self.is_ruled_out(one) || is_in_use(one) && self.has_dismissed(one);
         let eligible = || found.iter().filter(|one| !is_dismissed(one));
         let strongest =
             eligible().rev().max_by_key(|one| (self.claim(one) == STATED_CLAIM, is_in_use(one), self.claim(one)));
@@ -108,6 +119,9 @@ mod tests {
         assert_eq!(chosen(&[found[0].clone(), found[2].clone()]), ("etcd.service".into(), 1));
         selector.stated_ports.set([Some(2383), None]);
         assert_eq!(chosen(&found), ("events.service".into(), 2));
+        assert_eq!(chosen(&found[1..]), ("own.service".into(), 0));
+        selector.ports_of_other_clusters.replace(vec![2379]);
+        assert_eq!(chosen(&found[1..]), (String::new(), 2));
         selector.dismiss(&found[0]);
         assert_eq!(chosen(&found[..1]), (String::new(), 1));
     }

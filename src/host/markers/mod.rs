@@ -16,8 +16,12 @@ use crate::problem::{Problem, Result};
 const MARK: Script = Script::changing(source!("write.sh"), 60);
 
 impl Host {
+    fn mark_path(&self, usual: &str) -> String {
+        self.mark_paths.borrow().get(usual).map_or(usual, String::as_str).to_owned()
+    }
+
     pub async fn note(&self, path: &str, mark: &impl Serialize) -> Result<()> {
-        self.run(MARK, &[path, &serde_json::to_string(mark).map_err(Problem::new)?]).await.map(drop)
+        self.run(MARK, &[&self.mark_path(path), &serde_json::to_string(mark).map_err(Problem::new)?]).await.map(drop)
     }
 
     pub async fn mark(&self, unfinished: &Unfinished) -> Result<()> {
@@ -29,7 +33,7 @@ impl Host {
     }
 
     pub async fn mark_owed_comparison(&self) -> Result<()> {
-        self.run(MARK, &[OwedComparison::PATH, ONLY_A_VERSION]).await.map(drop)
+        self.run(MARK, &[&self.mark_path(OwedComparison::PATH), ONLY_A_VERSION]).await.map(drop)
     }
 
     pub async fn keep_v2_keys(&self, snapshot_sha256: &str, keys: V2Keys, backups: &str) -> Result<()> {
@@ -37,16 +41,16 @@ impl Host {
         file.v2_keys = Some(keys);
         let content = serde_json::to_vec(&file).map_err(Problem::new)?;
         let stored = StoredFile { content, owner: "root".into(), mode: 0o600 };
-        self.put_files(&[File { path: KeptV2Keys::PATH.into(), stored }], &format!("{backups}/replaced")).await
+        self.put_files(&[File { path: self.mark_path(KeptV2Keys::PATH), stored }], &format!("{backups}/replaced")).await
     }
 
     /// Returns the v2 keys that a restore of this snapshot has saved on the host, or `None` if there are none.
     pub async fn kept_v2_keys(&self, snapshot_sha256: &str) -> Result<Option<V2Keys>> {
-        let Some(stored) = self.read_files(&[KeptV2Keys::PATH]).await?.remove(KeptV2Keys::PATH) else {
+        let path = &self.mark_path(KeptV2Keys::PATH);
+        let Some(stored) = self.read_files(&[path]).await?.remove(path) else {
             return Ok(None);
         };
-        let file =
-            ClusterFile::parse(&stored.content).map_err(|problem| problem.context(KeptV2Keys::PATH).at(&self.name))?;
+        let file = ClusterFile::parse(&stored.content).map_err(|problem| problem.context(path).at(&self.name))?;
         Ok(file.v2_keys.filter(|_| file.snapshot_sha256 == snapshot_sha256))
     }
 
@@ -58,6 +62,6 @@ impl Host {
     }
 
     pub async fn unmark(&self, path: &str) -> Result<()> {
-        self.run(MARK, &[path]).await.map(drop)
+        self.run(MARK, &[&self.mark_path(path)]).await.map(drop)
     }
 }

@@ -7,6 +7,8 @@ use super::yaml_spans::{Scalar, Scalars};
 use crate::etcd::Url;
 
 pub const SERVERS_FLAG: &str = "etcd-servers";
+/// In `--etcd-servers-overrides`, this comes before the endpoints for events, which are separated by semicolons.
+pub const EVENTS_OVERRIDE: &str = "/events#";
 const KUBEADM_ENDPOINTS: &str = "etcd external endpoints";
 /// A second list of the same members, where kubeadm asks for their health.
 const KUBEADM_HTTP_ENDPOINTS: &str = "etcd external httpEndpoints";
@@ -22,11 +24,13 @@ pub enum Syntax {
     Variable(String),
     /// A YAML list, or a comma-separated string, at this path.
     Yaml(String),
+    /// The endpoints for events in `--etcd-servers-overrides`, in a file of any format.
+    EventsOverride,
 }
 
-/// The list's place in the text: one comma-separated value, or the items of a YAML list.
+/// The list's place in the text: one value with separators, or the items of a YAML list.
 enum Slot {
-    Commas(Piece),
+    Separated(Piece),
     FlowList(Vec<Piece>),
     BlockList(Vec<Piece>),
 }
@@ -51,9 +55,15 @@ pub fn http_endpoints(old: &[String], old_http: &[String], new: &[String]) -> Ve
 }
 
 impl Syntax {
+    fn separator(&self) -> &'static str {
+        if *self == Self::EventsOverride { ";" } else { "," }
+    }
+
     pub fn read(&self, text: &str) -> Result<Vec<String>, String> {
         let entries: Vec<String> = match self.slot(text)? {
-            Slot::Commas(piece) => text[piece.value].split(',').map(|entry| entry.trim().to_owned()).collect(),
+            Slot::Separated(piece) => {
+                text[piece.value].split(self.separator()).map(|entry| entry.trim().to_owned()).collect()
+            }
             Slot::FlowList(items) | Slot::BlockList(items) => {
                 items.into_iter().map(|item| text[item.value].to_owned()).collect()
             }
@@ -81,8 +91,8 @@ impl Syntax {
             return Ok(text.to_owned());
         }
         let (range, replacement) = match self.slot(text)? {
-            Slot::Commas(piece) => {
-                let separator = if text[piece.value.clone()].contains(", ") { ", " } else { "," };
+            Slot::Separated(piece) => {
+                let separator = if text[piece.value.clone()].contains(", ") { ", " } else { self.separator() };
                 piece.replacement(text, &entries.join(separator))
             }
             Slot::FlowList(items) => flow_list(text, &items, entries),
@@ -99,6 +109,7 @@ impl Syntax {
         match self {
             Self::Flag => only(flags::values(text, SERVERS_FLAG).into_iter().map(bare).collect()),
             Self::Variable(name) => only(flags::assignment(text, name).map(bare).into_iter().collect()),
+            Self::EventsOverride => only(flags::overrides(text, EVENTS_OVERRIDE).into_iter().map(bare).collect()),
             Self::Manifest => only(manifest_values(text, &Scalars::parse(text)?, SERVERS_FLAG)?),
             Self::Yaml(path) => {
                 let scalars = Scalars::parse(text)?;
@@ -145,7 +156,7 @@ fn unusual() -> String {
 
 fn only(mut pieces: Vec<Piece>) -> Result<Slot, String> {
     match (pieces.pop(), pieces.is_empty()) {
-        (Some(piece), true) => Ok(Slot::Commas(piece)),
+        (Some(piece), true) => Ok(Slot::Separated(piece)),
         (Some(_), false) => Err("its config has more than one endpoint list".into()),
         (None, _) => Err("it has no list of endpoints".into()),
     }

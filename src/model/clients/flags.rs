@@ -23,6 +23,18 @@ pub fn assignment(text: &str, name: &str) -> Option<Range<usize>> {
     Some(word(text, text[end..].trim_start_matches(QUOTING)))
 }
 
+/// The endpoints that follow each `resource` in a value of `--etcd-servers-overrides`, where commas separate the resources.
+pub fn overrides(text: &str, resource: &str) -> Vec<Range<usize>> {
+    let value = |(at, _): (usize, &str)| {
+        let (line, start) = (text[..at].rsplit('\n').next().unwrap_or_default(), at + resource.len());
+        let starts_item = line.chars().next_back().is_none_or(|c| c.is_whitespace() || "\"'=,".contains(c));
+        let length = text[start..].find(|c: char| c.is_whitespace() || c == ',' || QUOTING.contains(&c));
+        let is_setting = starts_item && !line.trim_start().starts_with(['#', ';']);
+        is_setting.then(|| start..length.map_or(text.len(), |length| start + length))
+    };
+    text.match_indices(resource).filter_map(value).collect()
+}
+
 /// The name in a value that is just `$NAME` or `${NAME}`.
 pub fn variable(value: &str) -> Option<&str> {
     let name = value.strip_prefix('$')?;

@@ -5,7 +5,7 @@ use yaml_serde::{Mapping, Value};
 use crate::etcd::Settings;
 use crate::model::clients::edit::http_endpoints;
 use crate::model::clients::settings::KUBEADM_TLS_KEYS;
-use crate::model::clients::{Program, TlsFiles};
+use crate::model::clients::{Program, Syntax, TlsFiles};
 use crate::problem::{Problem, Result};
 
 pub const DATA_KEY: &str = "ClusterConfiguration";
@@ -27,6 +27,8 @@ pub struct StoredEtcd {
 pub struct StoredEtcdChange {
     /// The new endpoints, or empty for no change. Setting them turns a stacked etcd into an external one.
     pub endpoints: Vec<String>,
+    /// If true, `endpoints` are for the API server's events, and nothing else changes.
+    pub is_for_events: bool,
     pub tls_files: TlsFiles,
     pub image_repository: Option<String>,
     pub image_tag: Option<String>,
@@ -44,6 +46,9 @@ impl StoredEtcdChange {
 
     /// Returns `text` with this change applied. kubeadm writes the text itself, so it has no comments or style to keep.
     pub fn applied_to(&self, text: &str) -> Result<String> {
+        if self.is_for_events {
+            return Syntax::EventsOverride.rewrite(text, &self.endpoints).map_err(Problem::new);
+        }
         let mut configuration = parse(text)?;
         let map_at = |value: &Value| value.as_mapping().cloned().unwrap_or_default();
         let (kind, section) = if self.endpoints.is_empty() {

@@ -99,7 +99,9 @@ impl Choice<'_> {
         let other = (self.rival(&references))
             .or_else(|| all.iter().find_map(|other| self.disputed_by(other)))
             .or_else(|| {
-                basic_facts.other_instances.iter().find(|other| is_a_guess && other.settings().has_routable_peer_url())
+                basic_facts.other_instances.iter().find(|other| {
+                    is_a_guess && other.settings().has_routable_peer_url() && !self.selector.is_ruled_out(other)
+                })
             })?;
         let cause = format!(
             "this host has two etcd instances, {label} and {}, and scaleup can't tell which one to manage",

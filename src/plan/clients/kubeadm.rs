@@ -81,6 +81,7 @@ impl Context<'_> {
         let tls_files = if has_tls { stored.external.tls_files.completed_by(&own) } else { Default::default() };
         Some(StoredEtcdChange {
             endpoints: client.texts_for(&voters, projected),
+            is_for_events: spec.uses_events_cluster,
             tls_files,
             ..StoredEtcdChange::default()
         })

@@ -54,12 +54,23 @@ pub(super) fn plan(spec: &ClusterSpec, observation: &Observation) -> Option<Plan
     if spec.run_state.has_cluster || hosts.is_empty() || hosts.iter().any(has_data) || has_one_to_convert {
         return None;
     }
+    if spec.holds_events_of.is_some() {
+        return Some(Err(Blocker::for_unseen(observation).chain([no_events_cluster()]).collect()));
+    }
     let (addressed, blockers) = srv_discovery::addressed(spec, observation);
     let observation = &without_certificates(observation);
     let inputs = &Inputs { spec: &addressed, observation, cluster: &nothing };
     let mut findings = Findings { blockers, ..Findings::default() };
     let plan = plan_creation(inputs, &mut findings);
     Some(complete_plan(inputs, findings, plan))
+}
+
+fn no_events_cluster() -> Blocker {
+    let problem = Problem::new("etcd_events_cluster_enabled is true, but no host has the events cluster's data");
+    Blocker::CannotCreate(problem.remedy(
+        "If the data is lost, run `scaleup recover --from-snapshot FILE`. If there has never been an events cluster, \
+         create it with kubespray, or set the variable to false.",
+    ))
 }
 
 /// Returns the observation without the hosts' certificates. Those that an earlier attempt left may come from a CA whose

@@ -3,6 +3,8 @@
 pub mod holds;
 pub mod pdb;
 
+use std::collections::BTreeMap;
+
 use self::holds::{Hold, Holds, member_on};
 use super::Blocker;
 use super::quorum::quorum;
@@ -41,6 +43,8 @@ pub struct GuardVerdict {
     pub is_final: bool,
     /// The remaining voter that should take over as leader: the one that has applied the most entries.
     pub transferee: Option<MemberId>,
+    /// The verdict of each other cluster on the host, by its name or its unit. This one includes their objections.
+    pub other_clusters: BTreeMap<String, GuardVerdict>,
 }
 
 pub fn decide(request: Request<'_>, observation: &Observation) -> Result<GuardVerdict, Vec<Blocker>> {
@@ -80,6 +84,7 @@ pub fn decide(request: Request<'_>, observation: &Observation) -> Result<GuardVe
         transferee: (remaining.iter().filter_map(|observed| observed.status()))
             .max_by_key(|status| status.applied_index)
             .map(|status| status.member),
+        other_clusters: BTreeMap::new(),
     };
 
     let is_short = remaining.len() < verdict.quorum;
@@ -140,6 +145,15 @@ fn blind_spots(request: Request<'_>, observation: &Observation, cluster: &Cluste
 }
 
 impl GuardVerdict {
+    /// Takes in the verdict of another cluster that has a member on the host.
+    pub fn include(&mut self, label: &str, other: Self) {
+        self.objections
+            .extend(other.objections.iter().map(|problem| problem.clone().context(format!("because of {label}"))));
+        self.may_go_down &= other.may_go_down;
+        self.is_final |= other.is_final;
+        self.other_clusters.insert(label.to_owned(), other);
+    }
+
     fn shortfall(&self, unhealthy: &[&ObservedMember]) -> Problem {
         let remedy = match (self.is_final, self.held.is_empty()) {
             (true, _) if self.voters <= 2 => {

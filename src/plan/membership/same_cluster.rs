@@ -3,10 +3,12 @@
 use super::classify::ReachableHost;
 use crate::etcd::Member;
 use crate::model::EtcdInstance;
-use crate::plan::MembershipBlocker;
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::is_to_be_rebuilt;
+use crate::plan::{MembershipBlocker, Operation, OperationKind, Plan};
+use crate::problem::Problem;
+use crate::wording::enumerated;
 
 /// Whether the etcd on a host is, or once was, part of this cluster or of the one that it was restored over.
 pub fn is_same_cluster(inputs: &Inputs<'_>, host: ReachableHost<'_>) -> bool {
@@ -81,5 +83,23 @@ pub fn refuse_members_of_other_clusters(inputs: &Inputs<'_>, findings: &mut Find
         if !peers.is_empty() && inputs.is_wanted(host.name) && !is_to_be_rebuilt(inputs, host) {
             findings.refuse(MembershipBlocker::MemberOfAnotherCluster { host: host.name.to_owned(), peers });
         }
+    }
+}
+
+/// Says which cluster new hosts would join, if their group under `[etcd]` has no member of it. Two groups there may be
+/// meant as two clusters, such as staging and production.
+pub fn mention_unrelated_groups(inputs: &Inputs<'_>, findings: &mut Findings, plan: &Plan) {
+    let subgroup = |host: &str| inputs.spec.host(host)?.subgroup.as_deref();
+    let mut members: Vec<&str> =
+        inputs.cluster.members.iter().filter_map(|observed| observed.host.as_deref()).collect();
+    members.sort_unstable();
+    let is_unrelated =
+        |host: &&str| subgroup(host).is_some() && members.iter().all(|member| subgroup(member) != subgroup(host));
+    let joins = plan.operations.iter().filter(|operation| operation.kind() == OperationKind::Join);
+    let unrelated: Vec<&str> = joins.map(Operation::subject).filter(is_unrelated).collect();
+    if !unrelated.is_empty() && !members.is_empty() {
+        let cause = format!("{} will join the cluster that runs on {}", enumerated(unrelated), enumerated(members));
+        findings
+            .warn(Problem::new(cause).remedy("If the groups are separate clusters, set etcd_cluster_name for each."));
     }
 }

@@ -7,6 +7,7 @@ use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::ReachableHost;
 use crate::plan::tls::certificate_source::Placement;
+use crate::plan::tls::policy::Policy;
 use crate::plan::{Blocker, MemberConfig, OperationKind, Plan, PreflightBlocker, Provision};
 use crate::problem::Problem;
 use crate::wording::enumerated;
@@ -52,7 +53,9 @@ pub fn mention_other_instances(inputs: &Inputs<'_>, findings: &mut Findings, pla
         for other_instance in host.facts.basic_facts.other_instances.iter().filter(|_| is_changed) {
             let trusted = host.facts.instance().map(|found| found.tls_files("trusted-ca-file")).unwrap_or_default();
             let shared = other_instance.tls_files("trusted-ca-file").into_iter().find(|file| trusted.contains(file));
-            if let Some(file) = shared.filter(|_| plan.has(OperationKind::Trust)) {
+            if let Some(file) =
+                shared.filter(|_| plan.has(OperationKind::Trust) && host.spec.ports_of_other_clusters.is_empty())
+            {
                 let cause = format!(
                     "{} reads {file} too, and will trust the new CA from its next start",
                     other_instance.label()
@@ -60,6 +63,9 @@ pub fn mention_other_instances(inputs: &Inputs<'_>, findings: &mut Findings, pla
                 findings.warn(Problem::new(cause).at(host.name));
             }
             let mut ports = other_instance.ports();
+            if ports.iter().any(|port| host.spec.ports_of_other_clusters.contains(port)) {
+                continue;
+            }
             ports.dedup();
             let cause = format!("left alone: another etcd, {}, on ports {}", other_instance.label(), enumerated(ports));
             findings.warn(
@@ -72,15 +78,20 @@ pub fn mention_other_instances(inputs: &Inputs<'_>, findings: &mut Findings, pla
 }
 
 impl<'a> Placement<'a> {
-    /// Adjusts the placement so that another etcd's key is never overwritten. Two clusters from one installer may share
-    /// a host's certificate. If this member uses it too, it is kept. Otherwise the new one goes in the `usual` place.
-    pub fn beside_other_instances(self, host: ReachableHost<'a>, usual: Self) -> Self {
+    /// Adjusts the placement for a key file that another etcd on the host uses. Two clusters from one installer may share a
+    /// host's certificate, so it is kept if it comes from this cluster's CA. Otherwise the new one goes in the `usual` place.
+    pub fn beside_other_instances(self, host: ReachableHost<'a>, policy: &Policy, usual: Self) -> Self {
         let uses_key = |found: &EtcdInstance| found.tls_files("key-file").contains(&self.key_file);
-        match (host.facts.basic_facts.other_instances.iter().any(uses_key), host.facts.instance().is_some_and(uses_key))
-        {
-            (false, _) => self,
-            (true, true) => Self { present: host.facts.certificates(self.role).chain.first(), ..self },
-            (true, false) => Self { trusted_ca_file: self.trusted_ca_file, ..usual },
+        if !host.facts.basic_facts.other_instances.iter().any(uses_key) {
+            return self;
+        }
+        if host.facts.instance().is_some_and(uses_key) {
+            return Self { present: host.facts.certificates(self.role).chain.first(), ..self };
+        }
+        let theirs = host.facts.other_instances_tls.certificates.get(&self.cert_file);
+        match theirs.filter(|leaf| policy.bundle.iter().any(|ca| leaf.was_issued_by(ca))) {
+            Some(shared) => Self { present: Some(shared), earlier: Some(shared), ..self },
+            None => Self { trusted_ca_file: self.trusted_ca_file, ..usual },
         }
     }
 }

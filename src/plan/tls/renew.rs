@@ -86,6 +86,13 @@ impl<'a> CurrentMember<'a> {
         self.host.facts.certificates_expire().is_some_and(|at| at < self.now())
     }
 
+    /// Whether this is a member of an events cluster, whose certificates the same command renews for the main cluster.
+    pub fn leaves_certificates_to_main(&self, inputs: &Inputs<'_>) -> bool {
+        let shared = &self.host.facts.other_instances_tls.certificates;
+        inputs.spec.run_options.follows_main_cluster
+            && self.instance.tls_files("cert-file").iter().all(|file| shared.contains_key(file))
+    }
+
     pub fn certificate_files(&self) -> Vec<CertificateFile<'a>> {
         let (facts, mut certificate_files) = (self.host.facts, Vec::<CertificateFile<'a>>::new());
         for role in Role::BOTH {
@@ -134,7 +141,11 @@ impl<'a> CurrentMember<'a> {
 }
 
 pub fn plan_renewal(inputs: &Inputs<'_>, findings: &mut Findings, within: Option<Duration>) -> Option<Plan> {
-    let members = members_with_tls(inputs, findings)?;
+    let mut members = members_with_tls(inputs, findings)?;
+    members.retain(|member| !member.leaves_certificates_to_main(inputs));
+    if members.is_empty() {
+        return Some(Plan::default());
+    }
     let margin = within.map(|within| i64::try_from(within.as_secs()).unwrap_or(i64::MAX));
     if let Some(revival) = plan_revival(inputs, findings, &members, margin) {
         return Some(revival);

@@ -53,31 +53,15 @@ pub fn plan_ca_rotation(inputs: &Inputs<'_>, findings: &mut Findings, drops_old:
         trust.into_iter().map(|(member, roll)| checked_roll(inputs, findings, member, roll)).collect();
 
     // Clients go first, since they must trust the new CA before any member presents a certificate from it.
-    let mut reissue = client_updates(inputs, findings, &CertificateChange::Adopt(&rotation), drops_old);
-    for member in &members {
-        let roll = member.renewing(renewals_under(inputs, findings, member, &rotation, drops_old));
-        reissue.extend(roll.map(|roll| checked_roll(inputs, findings, member, roll)));
+    let mut reissue = Vec::new();
+    if !members.iter().all(|member| member.leaves_certificates_to_main(inputs)) {
+        reissue = client_updates(inputs, findings, &CertificateChange::Adopt(&rotation), drops_old);
+        reissue.extend(reissues_under(inputs, findings, &members, &rotation, drops_old));
     }
-    let mut distrust = Vec::new();
-    if drops_old {
-        if members.iter().any(|member| member.trusts_any(&rotation.old)) {
-            let waiting = clients::unlisted_with_old_ca(inputs.spec, inputs.observation, &rotation);
-            waiting.into_iter().for_each(|blocker| findings.refuse(blocker));
-        }
-        for member in &members {
-            let roll = member.distrusting(&rotation, known);
-            let is_due = is_due(&roll) || !roll.authorities.obsolete_files.is_empty();
-            distrust.extend(is_due.then(|| checked_roll(inputs, findings, member, roll)));
-        }
-        // If another etcd shares the old CA, clients keep trusting it: they may use that etcd too, with the same
-        // files.
-        if !rotation.is_old_shared {
-            distrust.extend(client_updates(inputs, findings, &CertificateChange::Drop(&rotation), true));
-        }
-    }
+    let drop = if drops_old { plan_drop(inputs, findings, &members, &rotation) } else { Default::default() };
     findings.warn(notice(drops_old));
 
-    let mut parts = [trust, reissue, distrust].into_iter().filter(|part| !part.is_empty());
+    let mut parts = [trust, reissue].into_iter().chain(drop).filter(|part| !part.is_empty());
     let (operations, later) = (parts.next().unwrap_or_default(), parts.flatten().collect::<Vec<_>>());
     Some(Plan {
         signers: signers_of(inputs, &[&operations[..], &later].concat()),
@@ -87,6 +71,58 @@ pub fn plan_ca_rotation(inputs: &Inputs<'_>, findings: &mut Findings, drops_old:
         operations,
         ..Plan::default()
     })
+}
+
+fn reissues_under(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    members: &[CurrentMember<'_>],
+    rotation: &CaRotation,
+    drops_old: bool,
+) -> Vec<Operation> {
+    let reissue = |member: &CurrentMember<'_>| {
+        let roll = member.renewing(renewals_under(inputs, findings, member, rotation, drops_old))?;
+        Some(checked_roll(inputs, findings, member, roll))
+    };
+    members.iter().filter_map(reissue).collect()
+}
+
+/// Plans the end of a rotation, in two parts that each need their own observation.
+///
+/// While another etcd trusts the old CA, the shared certificates stay cross-signed, and the clients keep trusting it: they
+/// may use that etcd too, with the same files. The last cluster to drop the old CA cleans up for all, in the second part.
+fn plan_drop(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    members: &[CurrentMember<'_>],
+    rotation: &CaRotation,
+) -> [Vec<Operation>; 2] {
+    if members.iter().any(|member| member.trusts_any(&rotation.old)) {
+        let waiting = clients::unlisted_with_old_ca(inputs.spec, inputs.observation, rotation);
+        waiting.into_iter().for_each(|blocker| findings.refuse(blocker));
+    }
+    let others_trust_old = members.iter().any(|member| {
+        !member.leaves_certificates_to_main(inputs)
+            && member.host.facts.other_instances_tls.trust.iter().any(|ca| rotation.old.contains(ca))
+    });
+    let now = &CaRotation { is_old_shared: rotation.is_old_shared && others_trust_old, ..rotation.clone() };
+    let mut distrust = Vec::new();
+    for member in members {
+        let mut roll = member.distrusting(now, &inputs.observation.authorities);
+        roll.authorities.rotation = Some(rotation.clone().into());
+        if roll.restarts || !roll.authorities.key_files.is_empty() || !roll.authorities.obsolete_files.is_empty() {
+            distrust.push(checked_roll(inputs, findings, member, roll));
+        }
+    }
+    let mut clean_up = Vec::new();
+    if rotation.is_old_shared && !now.is_old_shared {
+        clean_up = reissues_under(inputs, findings, members, now, true);
+    }
+    if !now.is_old_shared {
+        let last_part = if rotation.is_old_shared { &mut clean_up } else { &mut distrust };
+        last_part.extend(client_updates(inputs, findings, &CertificateChange::Drop(now), true));
+    }
+    [distrust, clean_up]
 }
 
 /// Returns the rotation that is recorded on the hosts, or else begins a new one.
@@ -103,7 +139,11 @@ fn rotation_under_way(
     let noted = members.iter().filter_map(|member| member.host.facts.ca_rotation.as_ref());
     let mut noted =
         noted.filter(|one| is_trusted(std::slice::from_ref(&one.new)) && (drops_old || is_trusted(&one.old)));
-    if let Some(rotation) = noted.clone().find(|one| is_trusted(&one.old)).or_else(|| noted.next()) {
+    // A cluster that shares its certificates with another takes part in that one's rotation, so that both get one new CA.
+    let sharing = members.iter().filter(|member| member.shares_files_with_other_instance());
+    let mut shared = sharing.filter_map(|member| member.host.facts.other_instances_tls.ca_rotation.as_ref());
+    let own = noted.clone().find(|one| is_trusted(&one.old)).or_else(|| noted.next());
+    if let Some(rotation) = own.or_else(|| shared.find(|one| is_trusted(&one.old))) {
         if let Some(keyless) = rotation.new_authorities().find(|new| with_key(new).is_none()) {
             return findings.block(TlsBlocker::MissingCaKey { subjects: vec![keyless.subject.clone()] });
         }

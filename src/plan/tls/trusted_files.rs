@@ -83,6 +83,9 @@ impl CurrentMember<'_> {
                 }
             }
         });
+        // Where the file is shared with a client, the other cluster's rotation may have added the new CA to it already.
+        let has_begun = self.host.facts.ca_rotation.as_ref().is_some_and(|own| own.new == rotation.new);
+        roll.restarts |= rotation.is_old_shared && !has_begun;
         for new in new_authorities(rotation, known) {
             if new.has_key_for_members() && new.key_files_on(self.host.name).is_empty() {
                 let [next, _] = self.key_stems(&roll, rotation, new, known);
@@ -102,7 +105,9 @@ impl CurrentMember<'_> {
                 rotation.old.contains(&old.certificate) && *rotation.successor_of(&old.certificate) == new.certificate
             };
             // Another system may use the old CA too, so only a key that is clearly this etcd's is replaced or deleted.
-            let has_other_etcd = !self.host.facts.basic_facts.other_instances.is_empty();
+            let facts = self.host.facts;
+            let has_all_moved_on = facts.other_instances_tls.trust.contains(&rotation.new);
+            let has_other_etcd = !facts.basic_facts.other_instances.is_empty() && !has_all_moved_on;
             let is_ours =
                 |path: &String| folder_of(path).contains("etcd") && !rotation.is_old_shared && !has_other_etcd;
             let old_keys = known.iter().filter(is_replaced).flat_map(|old| old.key_files_on(self.host.name));

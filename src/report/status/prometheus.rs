@@ -4,6 +4,8 @@ use super::{MemberStatus, Status};
 use crate::backup::BackupStatus;
 use crate::etcd::Alarm;
 use crate::plan::ClientStatus;
+use crate::spec::ClusterName;
+use crate::wording::joined;
 
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
@@ -61,9 +63,28 @@ const OF_CLIENT: [Gauge<ClientStatus>; 4] = [
     }),
 ];
 
-fn family(name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) -> String {
-    let lines: String =
-        samples.into_iter().map(|(labels, value)| format!("scaleup_{name}{labels} {value}\n")).collect();
+/// A metric's value, with the labels that tell it apart from the others of its cluster.
+type Sample = (Vec<(&'static str, String)>, f64);
+
+/// A cluster's name, if the metrics give it, and its status, if a cluster was found.
+type NamedStatus<'a> = (Option<&'a ClusterName>, Option<&'a Status>);
+
+/// Formats one metric for all clusters, since the format allows no other metric in between.
+fn family(
+    name: &str,
+    help: &str,
+    clusters: &[NamedStatus<'_>],
+    samples: impl Fn(Option<&Status>) -> Vec<Sample>,
+) -> String {
+    let mut lines = String::new();
+    for (cluster, status) in clusters {
+        for (own_labels, value) in samples(*status) {
+            let labels = cluster.map(|cluster| ("cluster", cluster.to_string())).into_iter().chain(own_labels);
+            let labels = joined(labels.map(|(key, text)| format!("{key}=\"{}\"", escaped(&text))), ",");
+            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+            lines += &format!("scaleup_{name}{labels} {value}\n");
+        }
+    }
     if lines.is_empty() {
         lines
     } else {
@@ -71,40 +92,59 @@ fn family(name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64
     }
 }
 
-fn label(text: &str) -> String {
+fn escaped(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, "?")
 }
 
-fn labels(member: &MemberStatus) -> String {
-    let host = label(member.host.as_deref().unwrap_or_default());
-    format!("{{host=\"{host}\",name=\"{}\",id=\"{}\"}}", label(&member.name), member.id)
+fn unlabelled(value: Option<f64>) -> Vec<Sample> {
+    value.map(|value| (Vec::new(), value)).into_iter().collect()
 }
 
-fn clients_labels(client: &ClientStatus) -> String {
-    format!("{{host=\"{}\",program=\"{}\",file=\"{}\"}}", label(&client.host), client.program, label(&client.file))
+fn members_labels(member: &MemberStatus) -> Vec<(&'static str, String)> {
+    vec![
+        ("host", member.host.clone().unwrap_or_default()),
+        ("name", member.name.clone()),
+        ("id", member.id.to_string()),
+    ]
 }
 
-/// Formats the metrics. If no cluster was found, `status` is `None` and `scaleup_healthy` is 0. That must be written
-/// too, or monitoring would take the last good file for the current state.
-pub fn metrics(status: Option<&Status>, now: i64) -> String {
-    let plain = |value: Option<f64>| value.map(|value| (String::new(), value));
-    let mut text = family("status_timestamp_seconds", "When these metrics were written", plain(Some(now as f64)));
-    text += &family("healthy", "Whether all is well", plain(flag(status.is_some_and(|status| status.healthy))));
-    let Some(status) = status else { return text };
-    text.extend(OF_CLUSTER.iter().map(|(name, help, value)| family(name, help, plain(value(status)))));
-    let alarm = |kind: Alarm| Some((format!("{{alarm=\"{kind}\"}}"), flag(status.alarms.as_ref()?.contains(&kind))?));
-    text +=
-        &family("alarm", "Whether the alarm is active", [Alarm::NoSpace, Alarm::Corrupt].into_iter().filter_map(alarm));
+fn clients_labels(client: &ClientStatus) -> Vec<(&'static str, String)> {
+    vec![("host", client.host.clone()), ("program", client.program.to_string()), ("file", client.file.clone())]
+}
+
+/// Formats the metrics. If a cluster was not found, its `scaleup_healthy` is 0. That must be written too, or monitoring
+/// would take the last good file for the current state.
+pub fn metrics(clusters: &[NamedStatus<'_>], now: i64) -> String {
+    let mut text = family("status_timestamp_seconds", "When these metrics were written", clusters, |_| {
+        unlabelled(Some(now as f64))
+    });
+    text += &family("healthy", "Whether all is well", clusters, |status| {
+        unlabelled(flag(status.is_some_and(|status| status.healthy)))
+    });
+    for (name, help, value) in OF_CLUSTER {
+        text += &family(name, help, clusters, |status| unlabelled(status.and_then(value)));
+    }
+    text += &family("alarm", "Whether the alarm is active", clusters, |status| {
+        let sample =
+            |kind: Alarm| Some((vec![("alarm", kind.to_string())], flag(status?.alarms.as_ref()?.contains(&kind))?));
+        [Alarm::NoSpace, Alarm::Corrupt].into_iter().filter_map(sample).collect()
+    });
     for (name, help, value) in OF_BACKUP {
-        text += &family(&format!("backup_{name}"), help, plain(status.backup.as_ref().and_then(value)));
+        text += &family(&format!("backup_{name}"), help, clusters, |status| {
+            unlabelled(status.and_then(|status| value(status.backup.as_ref()?)))
+        });
     }
     for (name, help, value) in OF_MEMBER {
-        let samples = status.members.iter().filter_map(|member| Some((labels(member), value(member)?)));
-        text += &family(&format!("member_{name}"), help, samples);
+        text += &family(&format!("member_{name}"), help, clusters, |status| {
+            let members = status.iter().flat_map(|status| &status.members);
+            members.filter_map(|member| Some((members_labels(member), value(member)?))).collect()
+        });
     }
     for (name, help, value) in OF_CLIENT {
-        let samples = status.clients.iter().filter_map(|client| Some((clients_labels(client), value(client)?)));
-        text += &family(&format!("client_{name}"), help, samples);
+        text += &family(&format!("client_{name}"), help, clusters, |status| {
+            let clients = status.iter().flat_map(|status| &status.clients);
+            clients.filter_map(|client| Some((clients_labels(client), value(client)?))).collect()
+        });
     }
     text
 }

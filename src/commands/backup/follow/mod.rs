@@ -68,7 +68,9 @@ struct Start {
 
 pub(super) async fn run(saver: &Saver<'_>, interruption: &Interruption) -> Result<Exit, Stop> {
     saver.store.require_conditional_writes().await.map_err(failed)?;
-    let mut start = take_snapshot(saver, None).await.map_err(failed)?;
+    // Another cluster's follower may have deferred the interruption already.
+    let first = interruption.cuts_short(take_snapshot(saver, None)).await.map_err(Stop::refused)?;
+    let mut start = first.map_err(failed)?;
     interruption.defer();
     let mut pause = Duration::ZERO;
     for _ in 0..MOST_ROUNDS {

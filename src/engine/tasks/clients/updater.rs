@@ -30,7 +30,7 @@ impl<'t> ClientUpdater<'t> {
     /// Reads the program's current state from its host, since the plan may have been made long ago.
     pub async fn read_program(&self) -> Result<(ClientHostFacts, Program)> {
         let template = self.spec.template.as_ref();
-        let basic_facts = self.target.host.find_clients(template.map(|template| template.dest.as_str())).await?;
+        let basic_facts = self.target.host.find_clients(self.spec).await?;
         let found = basic_facts
             .programs
             .iter()

@@ -59,7 +59,9 @@ pub fn new_member_config(
         registered.or_else(|| previous_identity.address()),
         &pattern.member_addresses,
     )?;
-    let name = host.spec.name.clone().or(previous_identity.name.clone()).unwrap_or_else(|| host.name.to_owned());
+    let suffix = if inputs.spec.holds_events_of.is_some() { "-events" } else { "" };
+    let name =
+        host.spec.name.clone().or(previous_identity.name.clone()).unwrap_or_else(|| format!("{}{suffix}", host.name));
     let (has_software, software) = (software.is_some(), software.unwrap_or_default());
     let like = member_like(pattern.diff, reference_member, software.runtime);
     let (source, instance) = previous_identity.setup.map_or((like.host, like.instance), |own| (host, own));
@@ -99,7 +101,7 @@ pub fn new_member_config(
                     .filter(|name| *name != addresses.advertised)
                     .collect(),
                 earlier: previous_identity.setup.and(host.facts.certificates(role).chain.first()),
-                ..layout.placement(role, software.runtime, pattern.security).beside_other_instances(host, usual)
+                ..layout.placement(role, software.runtime, pattern.security).beside_other_instances(host, policy, usual)
             };
             let placement = placement.or_left_on(host, &layout.conf_dir, policy);
             let mut tls = plan_tls(findings, host, &name, &addresses, policy, placement);
@@ -174,8 +176,13 @@ pub fn new_member_config(
         program_source: software.program_source,
         inheritance: Default::default(),
     };
-    let inheritance =
+    let mut inheritance =
         Inheritance { copies, output_folders, ..layout.inheritance(&config, pattern.diff, pattern.security) };
+    // The etcd whose certificate this member shares has already brought the installer's other certificates.
+    let mut own_files = config.client.tls.iter().map(|tls| config.host_path(&tls.cert_file));
+    if own_files.any(|file| host.facts.other_instances_tls.certificates.contains_key(&file)) {
+        inheritance.client_certificates.clear();
+    }
     let kept_cas = cas_to_keep(inputs, host, &config, &pattern.security.kept_authorities());
     Some(MemberConfig { inheritance, kept_cas, ..config })
 }

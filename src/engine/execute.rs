@@ -103,7 +103,7 @@ async fn play_marked(
     }
     for target in targets
         .iter()
-        .filter(|target| matches!(target.operation, Operation::Roll(_) | Operation::Trust(_) | Operation::Settle(_)))
+        .filter(|target| target.operation.marked_roll().is_some() || matches!(target.operation, Operation::Settle(_)))
     {
         target.host.unmark(Rolling::PATH).await.map_err(|problem| vec![problem])?;
     }

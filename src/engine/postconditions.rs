@@ -44,6 +44,7 @@ pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, 
         (
             _,
             Operation::Roll(_)
+            | Operation::Renumber(_)
             | Operation::Defrag(_)
             | Operation::RaftSnapshot(_)
             | Operation::Downgrade(_)
@@ -65,6 +66,8 @@ pub async fn check_postconditions(run: &Run<'_>, operation_kind: OperationKind, 
             Err(unfinished("etcd has not been stopped".into()))
         }
         (_, Operation::Start(start)) if start.awaits_join => Ok(()),
+        (_, Operation::Renumber(renumbering)) if renumbering.is_offline => Ok(()),
+        (_, Operation::Renumber(_)) => await_view(run, |view| is_at_new_address(view, target, &unfinished)).await,
         (OperationKind::Create, _)
         | (
             _,
@@ -108,6 +111,17 @@ async fn applies_requests(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
 
 async fn await_view(run: &Run<'_>, holds: impl Fn(&View) -> Result<(), PollError>) -> Result<()> {
     poll(CHANGE_TIMEOUT, async || holds(&run.gate.live.view().await)).await
+}
+
+fn is_at_new_address(
+    view: &View,
+    target: &Target<'_>,
+    unfinished: &dyn Fn(String) -> Problem,
+) -> Result<(), PollError> {
+    let (id, url) = (target.member_id()?, target.operation.roll().and_then(|roll| roll.new_peer_url.as_ref()));
+    let is_stored = view.member(id).is_some_and(|member| url.is_none_or(|url| member.is_at(url)));
+    let problem = unfinished("the member is not healthy at its new address".into());
+    if is_stored && view.is_healthy(id) { Ok(()) } else { Err(PollError::NotYet(problem)) }
 }
 
 /// Succeeds if the target's member is a voter and every voter is healthy.

@@ -25,8 +25,8 @@ pub enum StopReason {
     Removed(MemberId),
     /// The cluster is to be recovered from a survivor, so no member may be healthy.
     Recovery,
-    /// The operator has approved an outage of the whole cluster: for a restore, or for a new CA that all members must
-    /// move to at once.
+    /// The operator has approved an outage of the whole cluster: for a restore, for a new CA that all members must
+    /// move to at once, or because the hosts are copies of another cluster's.
     WholeCluster,
 }
 

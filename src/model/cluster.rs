@@ -1,6 +1,6 @@
 //! The cluster as it was seen: its members, and the hosts that they belong to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::etcd::Comparison;
 use crate::etcd::KvHash;
@@ -35,6 +35,18 @@ pub struct Cluster {
     /// True if etcd's JSON gateway was seen to format errors as etcd 3.6 does, which Debian 13's build of 3.5 does too.
     /// This is checked only if a client is a Patroni.
     pub gives_errors_as_messages: bool,
+    /// What answers at the stored peer address of each member whose host doesn't have that address.
+    pub stored_addresses: BTreeMap<MemberId, AtStoredAddress>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtStoredAddress {
+    /// Nothing answers, or something that is not this member.
+    Nothing,
+    /// The member's own etcd, through NAT.
+    Itself,
+    /// Another process with this member's identity. The member's host is a copy of that one's.
+    Original,
 }
 
 /// A registered member, and the inventory host that it belongs to.
@@ -78,6 +90,11 @@ impl Cluster {
     pub fn has_different_data(&self) -> bool {
         let mut taken = self.members.iter().filter_map(|observed| observed.kv_hash);
         taken.next().is_some_and(|first| taken.any(|other| other != first))
+    }
+
+    /// Whether any member's host is a copy of a host that still runs.
+    pub fn has_copies(&self) -> bool {
+        self.stored_addresses.values().any(|found| *found == AtStoredAddress::Original)
     }
 
     pub fn is_silent(&self) -> bool {

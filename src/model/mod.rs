@@ -26,7 +26,7 @@ pub use self::archive::{Archive, ArchivePlace, PROGRAMS};
 pub use self::basic_facts::{BasicFacts, Clock, PackageManager, System};
 pub use self::ca_files::{CaKeyFile, KEPT_CA, NEXT_CA, NEXT_PEER_CA, OWN_CA, PEER_CA, certificate_beside};
 pub use self::client_facts::{ClientFacts, Connection, OtherClients};
-pub use self::cluster::{Cluster, NoCluster, ObservedMember};
+pub use self::cluster::{AtStoredAddress, Cluster, NoCluster, ObservedMember};
 pub use self::config_format::ConfigFormat;
 pub use self::crash::CrashCause;
 pub use self::create_facts::{CreateFacts, ServiceRecord};
@@ -38,8 +38,8 @@ pub use self::markers::holds::{HOLDS_FOLDER, HoldCopies, HoldId, HoldRecord, Hol
 pub use self::markers::lock_holder::Holder;
 pub use self::markers::rolling::{CaRotation, PeerCaRotation, Rolling, Setup};
 pub use self::markers::{
-    BootstrapFiles, Creating, FirstVersion, KeptV2Keys, ONLY_A_VERSION, OwedComparison, Restored, StaleTrust,
-    Unfinished, require_known_version,
+    BootstrapFiles, Creating, FirstVersion, KeptV2Keys, ONLY_A_VERSION, OwedComparison, Renumbered, Restored,
+    StaleTrust, Unfinished, require_known_version,
 };
 pub use self::observation::{HostFacts, KeyPlace, KnownAuthority, LocalView, Observation, Observed, OtherInstancesTls};
 pub use self::runtime::Runtime;

@@ -7,7 +7,7 @@ use crate::address::Address;
 use crate::etcd::database::Summary;
 use crate::etcd::integrity::Storage;
 use crate::etcd::wal::{Damage, Log};
-use crate::etcd::{Answer, AuthStatus, ClusterId, Member, MemberId, Metrics, Role, Version};
+use crate::etcd::{Answer, AuthStatus, ClusterId, Member, MemberId, Metrics, Role, Settings, Version};
 use crate::model::{
     BasicFacts, CaKeyFile, CaRotation, ClientFacts, Cluster, CreateFacts, DataFolder, DiskFacts, EtcdInstance,
     Firewall, InstallerFiles, NoCluster, Rolling, Runtime, Unfinished,
@@ -311,6 +311,25 @@ impl HostFacts {
     /// Like `owns`, but it also accepts a name that resolves to this host.
     pub fn answers_to(&self, address: &Address) -> bool {
         self.owns(address) || self.disk_facts.as_ref().is_some_and(|found| found.own_addresses.contains(address))
+    }
+
+    /// Returns the IP addresses that `settings` listen on, and that the host doesn't have.
+    pub fn lost_listeners(&self, settings: &Settings, role: Role) -> Vec<Address> {
+        let listeners = settings.listeners(role).into_iter().map(|url| url.address);
+        listeners.filter(|address| self.has_lost(address)).collect()
+    }
+
+    /// Whether etcd could not listen on `address`. Nothing is lost on a host whose addresses could not be listed.
+    pub fn has_lost(&self, address: &Address) -> bool {
+        let is_known = !self.basic_facts.system.addresses.is_empty();
+        is_known && address.ip().is_some() && address.is_routable() && !self.owns(address)
+    }
+
+    /// Whether its etcd listens for peers, or would at its next start, on an address that the host doesn't have.
+    pub fn has_lost_peer_listener(&self) -> bool {
+        let Some(instance) = self.instance() else { return false };
+        let mut all = instance.unit.iter().map(|unit| unit.settings.clone()).chain([instance.settings()]);
+        all.any(|settings| !self.lost_listeners(&settings, Role::Peer).is_empty())
     }
 
     /// Whether the host has any data beyond that of a package's auto-started, untouched etcd. This is assumed if its

@@ -24,6 +24,7 @@ use self::identify::member_hosts::MemberHostMatcher;
 pub use self::identify::member_hosts::identify_offline;
 pub use self::keyring::Keyring;
 pub use self::members::status::ELECTION_TIMEOUT;
+use self::members::stored_addresses::is_in_doubt;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
 use crate::host::{Connections, DiskQuery, Host, StoredData};
@@ -171,7 +172,11 @@ impl ConnectedCluster {
     async fn find_cluster(&self, spec: &ClusterSpec, connections: &Connections) -> Result<Cluster, NoCluster> {
         let hosts = &self.observation.hosts;
         let mut cluster = identify::identify(spec, hosts, &MemberHostMatcher::new(spec, hosts, connections).await)?;
-        self.ask_unseen(&mut cluster).await;
+        self.probe_stored_addresses(spec, &mut cluster).await;
+        // The members that a copy lists are the original's, so their answers would say nothing about these hosts.
+        if !cluster.has_copies() {
+            self.ask_unseen(&mut cluster).await;
+        }
         Ok(cluster)
     }
 
@@ -244,8 +249,12 @@ impl Observation {
             let (settings, image) = (found.settings(), found.image());
             let is_plain = |role: &Role| settings.has_plaintext(*role);
             let leaves = || facts.client.chain.first().into_iter().chain(facts.peer.chain.first());
+            let stored = facts.local_view().and_then(|own| own.own_record()?.routable_peer_url());
+            let is_configured_so = |url: &Url| settings.advertised(Role::Peer).contains(url);
             Some(
-                member.stated_version().is_some_and(|version| Some(version) != facts.version())
+                stored.is_some_and(|url| is_in_doubt(member, facts, &url) || !is_configured_so(&url))
+                    || facts.has_lost_peer_listener()
+                    || member.stated_version().is_some_and(|version| Some(version) != facts.version())
                     || member.image.is_some() && image.is_some() && member.image.as_deref() != image
                     || found.runtime().and_then(|runtime| member.move_from(runtime)).is_some()
                     || member.settings_beyond(&settings).iter().next().is_some()

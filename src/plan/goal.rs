@@ -13,6 +13,7 @@ use crate::plan::preflight::etcd_settings::check_new_members_settings;
 use crate::plan::quorum::VoterCount;
 use crate::plan::recovery::from_snapshot::plan_restore;
 use crate::plan::recovery::from_survivor::plan_recovery;
+use crate::plan::renumber::without_quorum::with_moves;
 use crate::plan::resume::mark_for;
 use crate::plan::{Plan, Planned};
 use crate::spec::{ClusterSpec, Goal};
@@ -38,8 +39,10 @@ pub fn plan_for_goal(spec: &ClusterSpec, observation: &Observation) -> Planned {
     let mut findings = Findings::default();
     let plan = match &spec.run_options.goal {
         Goal::Converge | Goal::Regrow(_) => plan_convergence(inputs, &mut findings),
-        Goal::Recover => plan_recovery(inputs, &mut findings),
-        Goal::Restore(file) => plan_restore(inputs, &mut findings, file),
+        Goal::Recover => with_moves(inputs, &mut findings, plan_recovery),
+        Goal::Restore(file) => {
+            with_moves(inputs, &mut findings, |inputs, findings| plan_restore(inputs, findings, file))
+        }
     };
     complete_plan(inputs, findings, plan)
 }

@@ -16,6 +16,7 @@ mod order;
 mod preflight;
 pub mod quorum;
 mod recovery;
+mod renumber;
 mod result;
 mod resume;
 mod rolling;
@@ -39,6 +40,7 @@ pub use self::guard::pdb::{DrainGuard, drain_guard};
 pub use self::guard::{GuardVerdict, Request, decide, is_majority};
 pub use self::member_config::blocker::ConfigBlocker;
 pub use self::member_config::firewall::Opening;
+pub use self::member_config::substitute::Substitutions;
 pub use self::member_config::{Endpoint, FileSource, MemberConfig, ProgramSource, Provision, Tls};
 pub use self::membership::Start;
 pub use self::membership::blocker::MembershipBlocker;
@@ -54,6 +56,8 @@ pub use self::recovery::from_database::{best_database, restore_from};
 pub use self::recovery::from_snapshot::Restoration;
 pub use self::recovery::from_survivor::{ForceSingleMember, SurvivorRank};
 pub use self::recovery::restart_notice;
+pub use self::renumber::Renumbering;
+pub use self::renumber::without_quorum::NewIdentity;
 pub use self::result::Plan;
 pub use self::resume::resume;
 pub use self::rolling::{
@@ -72,9 +76,13 @@ pub type Planned = Result<Plan, Vec<Blocker>>;
 
 /// Runs the planner's stages in order. `Plan::batches` then says which playbook runs when, and on which hosts at once.
 pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Planned {
-    // 1. An interrupted roll is finished before anything else. `restart`, `defrag` and `rotate-certs` also end here,
-    //    because they don't change the membership.
-    if let Some(plan) = rolling::plan_unfinished_roll_or_maintenance(spec, observation) {
+    // 1. Copied hosts are kept from their original, an interrupted roll is finished, and members move to their new
+    //    addresses, each in a plan of its own. `restart`, `defrag` and `rotate-certs` also end here, because they don't
+    //    change the membership.
+    let first = renumber::copies::check(spec, observation)
+        .or_else(|| rolling::plan_unfinished_roll_or_maintenance(spec, observation))
+        .or_else(|| renumber::plan_moves(spec, observation));
+    if let Some(plan) = first {
         return Ok(clients::add_patroni_pauses(spec, observation, plan?));
     }
 
@@ -108,5 +116,6 @@ pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Planned {
     // 6. Fit each client's update in where it is needed.
     let plan = clients::schedule_clients(spec, observation, plan)?;
     let plan = rolling::prepend_alt_name_renewals(spec, observation, plan)?;
+    let plan = renumber::postpone_moves(spec, observation, plan);
     Ok(clients::add_patroni_pauses(spec, observation, plan))
 }

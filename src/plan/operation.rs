@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{
     AuthSwitch, ClientUpdate, Conversion, Defragmentation, Disarming, Downgrade, ForceSingleMember, InitialMember,
-    Join, KeyCopy, KeyDeletion, KubeadmUpdate, MemberConfig, Pods, Removal, Restoration, ResumedRoll, Retirement, Roll,
-    Start, UserChanges,
+    Join, KeyCopy, KeyDeletion, KubeadmUpdate, MemberConfig, Pods, Removal, Renumbering, Restoration, ResumedRoll,
+    Retirement, Roll, Start, UserChanges,
 };
 
 /// Defines `Operation` and `OperationKind` from a table. Each row gives an operation, the type of its details, the name
@@ -96,6 +96,7 @@ operations! {
     /// Installs another series of etcd on the stopped host that a snapshot is to be restored onto.
     Reinstall(Roll) = "reinstall" at config,
     Roll(Roll) = "roll" at config,
+    Renumber(Renumbering) = "renumber" at roll.config,
     Settle(ResumedRoll) = "settle" at config,
     /// Renews expired certificates on all affected members at once, since none of them can wait for another.
     Revive(Roll) = "revive" at config,
@@ -157,15 +158,20 @@ impl Operation {
 
     /// Returns the roll if the operation marks its host first, so that a later run can finish it or undo it.
     pub fn marked_roll(&self) -> Option<&Roll> {
-        if let Self::Roll(roll) | Self::Trust(roll) = self { Some(roll) } else { None }
+        match self {
+            Self::Roll(roll) | Self::Trust(roll) => Some(roll),
+            Self::Renumber(renumbering) if renumbering.can_be_undone => Some(&renumbering.roll),
+            _ => None,
+        }
     }
 
-    /// Returns the details of a roll that follows the membership changes, or of one of its preparations.
+    /// Returns the details of a roll that follows the membership changes, of one of its preparations, or of a move to a
+    /// new address.
     pub fn roll(&self) -> Option<&Roll> {
-        if let Self::Stage(roll) | Self::Reinstall(roll) | Self::Roll(roll) | Self::Revive(roll) = self {
-            Some(roll)
-        } else {
-            None
+        match self {
+            Self::Stage(roll) | Self::Reinstall(roll) | Self::Roll(roll) | Self::Revive(roll) => Some(roll),
+            Self::Renumber(renumbering) => Some(&renumbering.roll),
+            _ => None,
         }
     }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::model::{Cluster, KnownAuthority, Observation, ObservedMember, Unfinished};
 use crate::pki::Certificate;
-use crate::plan::{DeferredClient, Opening, Operation, OperationKind};
+use crate::plan::{DeferredClient, NewIdentity, Opening, Operation, OperationKind};
 use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 
@@ -54,6 +54,14 @@ impl Plan {
         self.operations.iter().any(|operation| operation.kind() == operation_kind)
     }
 
+    /// Returns what the survivor gets, if the plan recovers it at a new address.
+    pub fn new_identity(&self) -> Option<&NewIdentity> {
+        self.operations.iter().find_map(|operation| match operation {
+            Operation::Recover(recovery) => recovery.new_identity.as_ref(),
+            _ => None,
+        })
+    }
+
     /// Whether the plan creates a new cluster. Resuming an unfinished creation doesn't count.
     pub(super) fn starts_afresh(&self) -> bool {
         self.operations.iter().any(|operation| matches!(operation, Operation::Create(one) if !one.join.is_registered))
@@ -100,7 +108,9 @@ impl Plan {
     pub fn record_progress(&self, cluster: &Cluster, spec: &mut ClusterSpec) {
         let (state, options) = (&mut spec.run_state, &mut spec.run_options);
         let members = cluster.members.iter().filter_map(|one| Some((one.host.clone()?, one.member.clone())));
-        state.former_members.extend(members);
+        state.former_members.extend(members.filter(|_| !cluster.has_copies()));
+        self.mark.iter().for_each(|mark| state.take_up(mark));
+        options.replace.extend(self.new_identity().into_iter().flat_map(|new| new.former_peers.clone()));
         let rolls = self.operations.iter().filter(|one| one.kind() != OperationKind::Stage).filter_map(Operation::roll);
         state.rolled.extend(rolls.map(|roll| (roll.config.host.clone(), roll.purpose)));
         state.has_placed_pods |= self.has(OperationKind::PlacePods);
@@ -112,7 +122,10 @@ impl Plan {
                 options.replace.remove(operation.subject());
             }
         }
-        options.switch_to_regrowing();
+        // A plan that only stops copied hosts leaves their recovery to the next one.
+        if !self.operations.iter().all(|operation| operation.kind() == OperationKind::Stop) {
+            options.switch_to_regrowing();
+        }
     }
 
     /// Whether approving this plan also approved `next`, because this plan predicted every operation of `next`.

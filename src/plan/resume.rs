@@ -1,20 +1,19 @@
 //! Lets the same command finish what it began, by reading the marks that an unfinished run leaves on the hosts.
 
 use super::{Blocker, Operation, Plan, plan};
+use crate::etcd::ClusterId;
 use crate::etcd::wal::Log;
-use crate::etcd::{ClusterId, Member};
-use crate::model::{Cluster, Observation, Unfinished};
+use crate::model::{Cluster, Observation, Renumbered, Unfinished};
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{awaited_voter, is_running};
 use crate::plan::recovery::blocker::RecoveryBlocker;
 use crate::problem::Problem;
-use crate::spec::{ClusterSpec, Goal, RunOptions};
+use crate::spec::{ClusterSpec, Goal, RunOptions, RunState};
 
 /// The run options without the work that an earlier run has done, and the notices that say what was dropped.
 pub struct Resumption {
     pub run_options: RunOptions,
-    /// The members that the unfinished run saw, by host.
-    pub former_members: Vec<(String, Member)>,
+    pub run_state: RunState,
     pub notices: Vec<Problem>,
 }
 
@@ -35,8 +34,14 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
     let mark = marks(observation).fold(Unfinished::default(), Unfinished::merged);
     let (mut run_options, mut notices) = (spec.run_options.clone(), Vec::new());
 
+    let renumbered = marks(observation).filter_map(|mark| mark.renumbered).find(|one| has_new_id(*one, observation));
+    if let Some(Renumbered { old_cluster_id, .. }) = renumbered {
+        run_options
+            .replace
+            .extend(hosts_of(old_cluster_id, observation).filter(|host| spec.members.contains_key(host)));
+    }
     let done = match &run_options.goal {
-        Goal::Recover => (mark.is_recovering && can_regrow(spec, observation)).then(|| {
+        Goal::Recover => (mark.is_recovering && can_regrow(spec, observation, renumbered)).then(|| {
             Problem::new(
                 "no recovery is needed now, so this run only completes the remaining steps of an unfinished run",
             )
@@ -61,11 +66,30 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
                 .push(notice.remedy("To rebuild the member again, repeat this command after this run has finished."));
         }
     }
-    Some(Resumption { run_options, former_members: mark.former_members().collect(), notices })
+    let mut run_state = spec.run_state.clone();
+    run_state.former_members.extend(mark.former_members());
+    run_state.take_up(&mark);
+    Some(Resumption { run_options, run_state, notices })
+}
+
+fn hosts_of(cluster: ClusterId, observation: &Observation) -> impl Iterator<Item = String> {
+    let hosts = observation.known_hosts();
+    let own = hosts.filter(move |(_, facts)| facts.local_view().is_some_and(|own| own.cluster == cluster));
+    own.map(|(name, _)| name.to_owned())
+}
+
+/// Whether the survivor has been given the new cluster ID.
+fn has_new_id(renumbered: Renumbered, observation: &Observation) -> bool {
+    hosts_of(renumbered.new_cluster_id, observation).next().is_some()
 }
 
 /// Whether the cluster can grow back without another recovery. That is false if quorum has been lost again.
-fn can_regrow(spec: &ClusterSpec, observation: &Observation) -> bool {
+fn can_regrow(spec: &ClusterSpec, observation: &Observation, renumbered: Option<Renumbered>) -> bool {
+    // Until the data with the old ID has been given up, the hosts seem to hold two clusters.
+    let is_recovered = |one: Renumbered| observation.cluster.as_ref().is_ok_and(|seen| seen.id == one.new_cluster_id);
+    if renumbered.is_some_and(|one| !is_recovered(one)) {
+        return true;
+    }
     let Ok(cluster) = &observation.cluster else { return false };
     let inputs = &Inputs { spec, observation, cluster };
     let all_run = cluster.voters().all(|observed| !observed.member.has_started() || is_running(inputs, observed));
@@ -115,7 +139,7 @@ pub fn mark_for(inputs: &Inputs<'_>, plan: &Plan) -> Option<Unfinished> {
     let (run_options, cluster) = (&inputs.spec.run_options, inputs.cluster);
     let needs_mark = |operation: &Operation| match operation {
         Operation::Remove(removal) => removal.is_replaced,
-        Operation::Recover(_) | Operation::Restore(_) => true,
+        Operation::Recover(_) | Operation::Restore(_) | Operation::Renumber(_) => true,
         // Without a mark, the new members' files would make an empty cluster look like one whose data volumes are not
         // mounted.
         Operation::Convert(_) if inputs.observation.known_hosts().all(|(_, facts)| !facts.holds_used_data()) => true,
@@ -129,6 +153,16 @@ pub fn mark_for(inputs: &Inputs<'_>, plan: &Plan) -> Option<Unfinished> {
     let mut restores = marks(inputs.observation).filter_map(|mark| mark.restored.clone());
     mark.restored = restores.find(|restored| restored.cluster_id == cluster.id.to_string());
     mark.is_recovering |= matches!(run_options.goal, Goal::Recover);
+    let mut attempts = marks(inputs.observation).filter_map(|mark| mark.renumbered);
+    let new_id = plan.new_identity().map(|new| Renumbered { old_cluster_id: cluster.id, new_cluster_id: new.cluster });
+    mark.renumbered = new_id.or_else(|| attempts.find(|one| one.new_cluster_id == cluster.id));
+    // The old addresses of a copy are the original's, and clients that list them must stay with the original.
+    mark.is_copy |= cluster.has_copies() && run_options.goal.starts_over();
+    for operation in plan.operations.iter().filter(|_| !cluster.has_copies()) {
+        let Operation::Renumber(renumbering) = operation else { continue };
+        let old = mark.old_addresses.entry(operation.subject().to_owned()).or_default();
+        old.extend(renumbering.replacements.keys().cloned());
+    }
     for host in &run_options.replace {
         let member = cluster.member_on(host).map(|observed| &observed.member);
         // A member that is still joining is the replacement, so it must not overwrite the ID of the member that
@@ -137,7 +171,7 @@ pub fn mark_for(inputs: &Inputs<'_>, plan: &Plan) -> Option<Unfinished> {
             mark.given_up.insert(host.clone(), member.map(|member| member.id.to_string()));
         }
     }
-    for observed in cluster.members.iter().filter(|observed| observed.member.has_started()) {
+    for observed in cluster.members.iter().filter(|observed| observed.member.has_started() && !cluster.has_copies()) {
         observed.host.iter().for_each(|host| mark.remember(host, &observed.member));
     }
     Some(mark)

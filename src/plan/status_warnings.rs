@@ -13,6 +13,8 @@ use crate::model::redaction::shown;
 use crate::model::{Cluster, HostFacts, Observation, ObservedMember};
 use crate::pki::Certificate;
 use crate::plan::PreflightBlocker;
+use crate::plan::inputs::Inputs;
+use crate::plan::renumber;
 use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 use crate::wording::{bytes, count, date, enumerated, joined, shell_word};
@@ -44,6 +46,7 @@ pub fn diagnose(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster
     warnings
         .extend(different_data(cluster).into_iter().chain(different_member_lists(cluster)).chain(no_writes(cluster)));
     warnings.extend(failed_comparison(observation, cluster));
+    warnings.extend(renumber::diagnose(&Inputs { spec, observation, cluster }));
     warnings.extend(of_membership(spec, observation, cluster));
     warnings.extend(cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::from(PreflightBlocker::NoSpace).explain()));
     warnings.extend(

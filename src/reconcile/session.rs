@@ -88,7 +88,7 @@ impl<'a, O: Operator> Session<'a, O> {
         let Some(resumption) = plan::resume(&self.spec, &connected.observation) else { return Ok(connected) };
         self.context.operator.warn(&resumption.notices);
         self.spec.run_options = resumption.run_options;
-        self.spec.run_state.former_members.extend(resumption.former_members);
+        self.spec.run_state = resumption.run_state;
         self.observe().await
     }
 
@@ -245,10 +245,11 @@ impl<'a, O: Operator> Session<'a, O> {
         }
     }
 
-    /// After a restore or a recovery, the newest backup is of the history that was given up. So a new one is saved.
+    /// After a restore or a recovery, the newest backup is of the history that was given up. So a new one is saved,
+    /// unless the cluster is a copy, whose store may be the original's.
     async fn back_up_new_history(&self) {
         let (spec, operator) = (&self.spec, self.context.operator);
-        if spec.backup.is_none() || matches!(spec.run_options.goal, Goal::Converge) {
+        if spec.backup.is_none() || spec.run_state.is_copy || matches!(spec.run_options.goal, Goal::Converge) {
             return;
         }
         let saving = async {

@@ -28,4 +28,6 @@ pub enum Purpose {
     Trust,
     Renew,
     Distrust,
+    /// Moves the member to a new address.
+    Renumber,
 }

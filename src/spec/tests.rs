@@ -114,10 +114,9 @@ fn all_mistakes_are_reported_at_once_with_their_lines() {
 
 #[test]
 fn a_near_miss_gets_a_warning_and_another_tools_name_none() {
+    let text = "[etcd]\na etcd_runtme=docker etcd_memory_limit=5\n[etcd_new]\nd\n[new_ectd]\nb\n[web]\nc";
     let warnings =
-        spec("[etcd]\na etcd_runtme=docker etcd_heartbeat_interval=5\n[etcd_new]\nd\n[new_ectd]\nb\n[web]\nc")
-            .unwrap()
-            .warnings;
+        [inventory_warnings(&crate::inventory::from_text(text).unwrap()), spec(text).unwrap().warnings].concat();
     assert_eq!(
         warnings.iter().map(Problem::to_string).collect::<Vec<_>>(),
         [

@@ -9,8 +9,8 @@ const OF_A_NEW_CLUSTER: &str =
     "create prepare roll stage raft_snapshot settle downgrade compact defrag disarm users auth";
 const OF_AN_OLD_CLUSTER: &str =
     "convert join start copy_ca remove retire revive delete_ca trust fetch recover stop unpack reinstall restore";
-/// These playbooks need a kubelet or a client. Other tests in core.txt check that they run.
-const OF_OTHER_TESTS: &str = "place_pods kubeadm repoint";
+/// These playbooks need a kubelet, a client or a second network. Other tests in core.txt check that they run.
+const OF_OTHER_TESTS: &str = "place_pods kubeadm repoint renumber";
 
 /// The playbooks that have finished successfully so far in a test.
 #[derive(Default)]

@@ -4,9 +4,11 @@
 #[macro_use]
 mod support;
 
+mod addresses;
 mod auth;
 mod backup;
 mod clients;
+mod clusters;
 mod create;
 mod every_playbook;
 mod faults;

@@ -4,14 +4,18 @@ use crate::engine::Run;
 use crate::engine::target::Target;
 use crate::host::{Step, Switch};
 use crate::model::{BasicFacts, CaRotation, Rolling, is_pod, waiting_place};
-use crate::plan::{Operation, Roll};
+use crate::plan::{Operation, Renumbering, Roll};
 use crate::problem::Result;
 
 /// Writes the roll's marker and saves what a rollback needs. Every task calls this before it changes the host in a
 /// roll, and only the first call does anything.
 pub async fn begin_roll(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
     let (host, progress) = (&target.host, &target.progress.roll);
-    let (Operation::Roll(roll) | Operation::Trust(roll) | Operation::Revive(roll)) = target.operation else {
+    let (Operation::Roll(roll)
+    | Operation::Trust(roll)
+    | Operation::Revive(roll)
+    | Operation::Renumber(Renumbering { roll, .. })) = target.operation
+    else {
         return Ok(());
     };
     if progress.has_begun.replace(true) {

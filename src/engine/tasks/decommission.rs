@@ -30,6 +30,10 @@ fn stop_reason(run: &Run<'_>, target: &Target<'_>) -> Result<StopReason> {
     let (plan, Some(id)) = (run.inputs.plan, target.progress.member.id.get()) else {
         return Ok(StopReason::NotAMember);
     };
+    // Copies may be healthy through their original, which doesn't need them.
+    if run.inputs.cluster.has_copies() && run.inputs.spec.run_options.goal.starts_over() {
+        return Ok(StopReason::WholeCluster);
+    }
     if plan.has(OperationKind::Restore) {
         let is_set_up_again = plan
             .operations

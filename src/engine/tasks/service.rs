@@ -14,7 +14,7 @@ use crate::engine::tasks::restart::run_with_stop;
 use crate::etcd::Route;
 use crate::host::Step;
 use crate::model::EtcdInstance;
-use crate::plan::Operation;
+use crate::plan::{Operation, OperationKind};
 use crate::problem::Result;
 
 /// The `service` task: starts, stops, enables or disables the member's unit, with a quorum check before any stop. With
@@ -112,8 +112,11 @@ pub async fn ensure(
 
 async fn route_after_start(run: &Run<'_>, target: &Target<'_>, runs_our_config: bool) -> Result<Route> {
     let route_as_found = || run.inputs.connected.route(target.host_name(), None);
+    let route_as_planned = || certificates::admin_route(run, target, target.config.client.local_url.clone());
+    let has_new_address = run.inputs.plan.has(OperationKind::Renumber);
     match target.operation {
-        Operation::Restore(_) => certificates::admin_route(run, target, target.config.client.local_url.clone()).await,
+        Operation::Restore(_) => route_as_planned().await,
+        Operation::Recover(_) if has_new_address => route_as_planned().await,
         _ if runs_our_config => certificates::admin_route(run, target, route_as_found()?.url).await,
         _ => route_as_found(),
     }

@@ -21,6 +21,12 @@ pub struct LeadershipEpoch {
     started: String,
 }
 
+impl LeadershipEpoch {
+    pub fn is_of_same_process(&self, other: &Self) -> bool {
+        self.started == other.started
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     #[error(transparent)]

@@ -1,5 +1,6 @@
 //! Parses etcd's write-ahead log, which shows what a member knows even when it isn't running. This module does no I/O.
 
+mod cluster_id;
 mod force_new_cluster;
 mod format;
 mod head;

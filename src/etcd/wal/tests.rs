@@ -101,13 +101,13 @@ fn a_torn_tail_is_dropped_and_a_flipped_bit_is_damage() {
     log[whole + 100] ^= 1;
     assert_eq!(read(&log).unwrap_err(), Damage::Garbled { file: "0.wal".into(), offset: whole as u64 });
     log[1024..].fill(0);
-    assert_eq!(read(&log).unwrap().force_single().offset, whole as u64);
+    assert_eq!(read(&log).unwrap().force_single(None).offset, whole as u64);
 }
 
 #[test]
 fn secession_commits_the_whole_log_and_removes_even_an_uncommitted_member() {
     let mut bytes = Writer::of_three().put((2, 4), "/1/key").change((2, 5), 0, 4, "d").bytes;
-    bytes.extend(read(&bytes).unwrap().force_single().bytes);
+    bytes.extend(read(&bytes).unwrap().force_single(None).bytes);
     let log = read(&bytes).unwrap();
     assert_eq!((ids(&log), log.position, log.state.committed), (vec![1], Position { term: 3, index: 8 }, 8));
     assert!(!read(&Writer::of_three().change((2, 4), REMOVE_MEMBER, 1, "").bytes).unwrap().can_force_single_member());

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::NotStored;
 use crate::etcd::{Alarm, Answer, ClusterId, KvHash, Member, MemberId, Permission, Status, Version};
 use crate::model::{
-    ClientFacts, Cluster, HostFacts, KeyPlace, KnownAuthority, NoCluster, Observation, Observed, ObservedMember,
-    OtherClients, User, Users,
+    AtStoredAddress, ClientFacts, Cluster, HostFacts, KeyPlace, KnownAuthority, NoCluster, Observation, Observed,
+    ObservedMember, OtherClients, User, Users,
 };
 use crate::pki::Certificate;
 use crate::problem::Problem;
@@ -60,6 +60,16 @@ struct ClusterV1 {
     users: Option<Observed<Users>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     gives_errors_as_messages: bool,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    stored_addresses: BTreeMap<MemberId, AtStoredAddress>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "AtStoredAddress")]
+enum AtStoredAddressV1 {
+    Nothing,
+    Itself,
+    Original,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -173,6 +183,7 @@ stored_as! {
     KeyPlace: KeyPlaceV1,
     NoCluster: NoClusterV1,
     Cluster: ClusterV1,
+    AtStoredAddress: AtStoredAddressV1,
     ObservedMember: ObservedMemberV1,
     Member: MemberV1,
     Answer: AnswerV1,

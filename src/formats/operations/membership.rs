@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use crate::address::Address;
 use crate::etcd::wal::Position;
-use crate::etcd::{MemberId, Version};
+use crate::etcd::{ClusterId, MemberId, Url, Version};
 use crate::plan::{
-    Conversion, ForceSingleMember, HostOnly, InitialMember, Join, Pods, Removal, Restoration, Retirement, Start,
-    SurvivorRank,
+    Conversion, ForceSingleMember, HostOnly, InitialMember, Join, NewIdentity, Pods, Removal, Restoration, Retirement,
+    Start, SurvivorRank,
 };
 
 #[derive(Serialize)]
@@ -96,6 +96,15 @@ struct ForceSingleMemberV1 {
     replays_log: bool,
     log_damage: Option<String>,
     lost_entries: BTreeMap<String, u64>,
+    new_identity: Option<NewIdentity>,
+}
+
+#[derive(Serialize)]
+#[serde(remote = "NewIdentity")]
+struct NewIdentityV1 {
+    peer_url: Url,
+    #[serde(rename = "cluster_id")]
+    cluster: ClusterId,
 }
 
 #[derive(Serialize)]
@@ -132,6 +141,7 @@ printed_as! {
     Removal: RemovalV1,
     Retirement: RetirementV1,
     ForceSingleMember: ForceSingleMemberV1,
+    NewIdentity: NewIdentityV1,
     SurvivorRank: SurvivorRankV1,
     Restoration: RestorationV1,
 }

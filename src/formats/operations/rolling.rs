@@ -7,7 +7,7 @@ use crate::etcd::{Alarm, Url, Version};
 use crate::model::Setup;
 use crate::model::redaction::shown;
 use crate::plan::{
-    Defragmentation, Disarming, Downgrade, KeyCopy, KeyDeletion, Renewal, ResumedRoll, Roll, SettingChange,
+    Defragmentation, Disarming, Downgrade, KeyCopy, KeyDeletion, Renewal, Renumbering, ResumedRoll, Roll, SettingChange,
 };
 use crate::spec::Purpose;
 
@@ -41,6 +41,17 @@ enum PurposeV1 {
     Trust,
     Renew,
     Distrust,
+    Renumber,
+}
+
+#[derive(Serialize)]
+#[serde(remote = "Renumbering")]
+struct RenumberingV1 {
+    #[serde(flatten)]
+    roll: Roll,
+    old_address: Address,
+    can_be_undone: bool,
+    is_offline: bool,
 }
 
 #[derive(Serialize)]
@@ -108,6 +119,7 @@ struct KeyDeletionV1 {
 printed_as! {
     Roll: RollV1,
     Purpose: PurposeV1,
+    Renumbering: RenumberingV1,
     SettingChange: SettingChangeV1,
     Renewal: RenewalV1,
     ResumedRoll: ResumedRollV1,

@@ -12,11 +12,13 @@ use futures::{Stream, TryStreamExt};
 
 use super::Host;
 use super::exec::Script;
+use crate::etcd::ClusterId;
 use crate::etcd::spool::Spool;
 use crate::etcd::wal::{V2Keys, WalAppend};
 use crate::model::path::folder_of;
 use crate::model::{EtcdInstance, File, RESTORE_FOLDER, StoredFile, Unit};
 use crate::problem::{Problem, Result};
+use crate::wording::joined;
 
 const CATCH_UP_PROGRESS: Script = Script::reading(source!("catch_up_progress.sh"), 60);
 const MODIFIED: Script = Script::reading(source!("modified.sh"), 30);
@@ -100,6 +102,9 @@ impl Host {
     ) -> Result<()> {
         let (offset, records) = (appendix.offset.to_string(), BASE64_STANDARD.encode(&appendix.bytes));
         let mut arguments = vec![appendix.file.as_str(), &offset, &records, backup, snap_folder.unwrap_or_default()];
+        let [old, new] = appendix.cluster_ids.map(|ids| ids.map(ClusterId::in_log)).unwrap_or_default();
+        let (old, new) = (joined(old.iter().map(|byte| format!("{byte:02x}")), ""), BASE64_STANDARD.encode(new));
+        arguments.extend([old.as_str(), &new]);
         arguments.extend(stores.iter().map(String::as_str));
         self.run(APPEND_LOG, &arguments).await.map(drop)
     }

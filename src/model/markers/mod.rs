@@ -4,11 +4,12 @@ pub mod holds;
 pub mod lock_holder;
 pub mod rolling;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::etcd::Member;
+use crate::address::Address;
+use crate::etcd::{ClusterId, Member};
 use crate::problem::{Problem, Result};
 
 pub const ONLY_A_VERSION: &str = r#"{"version":1}"#;
@@ -30,7 +31,8 @@ impl StaleTrust {
     }
 }
 
-/// What a rerun of the same command needs to finish a rebuild, a recovery or a restore. A run that succeeds removes it.
+/// What a rerun of the same command needs to finish a rebuild, a move, a recovery or a restore. A run that succeeds
+/// removes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unfinished {
     version: FirstVersion,
@@ -40,6 +42,21 @@ pub struct Unfinished {
     pub given_up: BTreeMap<String, Option<String>>,
     /// The name and URLs that each host's member keeps when it joins again.
     pub members: BTreeMap<String, FormerMember>,
+    /// The addresses that each host has moved from. Clients may still list them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub old_addresses: BTreeMap<String, BTreeSet<Address>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renumbered: Option<Renumbered>,
+    /// True if the hosts are copies of a cluster that still runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_copy: bool,
+}
+
+/// The cluster's ID before and after a recovery at new addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Renumbered {
+    pub old_cluster_id: ClusterId,
+    pub new_cluster_id: ClusterId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,10 +111,13 @@ impl Unfinished {
     }
 
     /// Combines two hosts' markers, since a run may have been killed before it had written the same one everywhere.
-    /// `restored` is not merged, because the hosts may record different restores.
+    /// `restored` and `renumbered` are not merged, because the hosts may record different attempts.
     pub fn merged(mut self, other: &Self) -> Self {
         self.is_recovering |= other.is_recovering;
-
+        self.is_copy |= other.is_copy;
+        for (host, addresses) in &other.old_addresses {
+            self.old_addresses.entry(host.clone()).or_default().extend(addresses.clone());
+        }
         self.given_up.extend(other.given_up.clone());
         self.members.extend(other.members.clone());
         self

@@ -91,7 +91,12 @@ impl<'a> MemberHostMatcher<'a> {
                 && (facts.is_none() || self.spec.run_options.replace.contains(name));
             // A cloned host answers just as its original does, so only the address tells them apart.
             let is_answering = is_claimed && facts.is_some_and(|facts| facts.answer().is_some());
-            let signs = [is_answering, is_at_address, is_claimed, is_dialled_there, has_same_name];
+            // Hosts may have swapped addresses, so the address counts for less on a host that holds another member.
+            let holds_another = facts.is_some_and(|facts| {
+                local_view.members.iter().any(|other| other.id != member.id && claims(facts, local_view, other))
+            });
+            let is_in_place = is_at_address && !holds_another;
+            let signs = [is_answering, is_in_place, is_claimed, is_at_address, is_dialled_there, has_same_name];
             signs.contains(&true).then_some((signs, self.spec.members.contains_key(name)))
         };
         let weighed = self.hosts.iter().rev().filter_map(|(name, facts)| Some((evidence(name, facts)?, name)));

@@ -4,5 +4,6 @@ mod auth;
 mod connect;
 mod data_checks;
 pub mod status;
+pub mod stored_addresses;
 mod stored_data;
 pub mod users;

@@ -28,8 +28,9 @@ impl ConnectedCluster {
         let (host, facts) = self.hosts.get(name).zip(self.observation.host(name)).ok_or_else(unseen)?;
         let listeners =
             facts.instance().filter(|_| url.is_none()).map(|found| found.settings().listeners(Role::Client));
-        let tls_url = listeners.into_iter().flatten().find(|url| url.tls).map(|url| url.dialled_locally());
-        let url = url.map_or_else(|| local_client_url(facts.instance().ok_or_else(unseen)?), Ok)?;
+        let tls_url = listeners.into_iter().flatten().find(|url| url.tls && !facts.has_lost(&url.address));
+        let tls_url = tls_url.map(|url| url.dialled_locally());
+        let url = url.map_or_else(|| local_client_url(facts, facts.instance().ok_or_else(unseen)?), Ok)?;
         let (certificates, borrowed) = (&facts.client, self.keyring.identities_of(name));
         self.keyring.admin_route(host, url, tls_url, &certificates.trust, certificates.chain.first(), &borrowed)
     }
@@ -150,7 +151,7 @@ impl ConnectedCluster {
     }
 }
 
-fn local_client_url(instance: &EtcdInstance) -> Result<Url> {
+fn local_client_url(facts: &HostFacts, instance: &EtcdInstance) -> Result<Url> {
     let settings = instance.settings();
     if let Some(file) = settings.get("config-file") {
         return Err(Problem::new(format!(
@@ -158,5 +159,8 @@ fn local_client_url(instance: &EtcdInstance) -> Result<Url> {
         ))
         .remedy("Restore that file."));
     }
-    settings.local_url(Role::Client).ok_or_else(|| Problem::new("etcd has no TCP client listener"))
+    // Plain text is preferred, as it needs no certificate.
+    let listener =
+        settings.listeners(Role::Client).into_iter().min_by_key(|url| (facts.has_lost(&url.address), url.tls));
+    listener.map(|url| url.dialled_locally()).ok_or_else(|| Problem::new("etcd has no TCP client listener"))
 }

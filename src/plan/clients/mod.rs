@@ -1,10 +1,11 @@
 //! Inserts the clients' updates into a finished plan. A client is updated before a serving member that it lists is
-//! removed, before an operation that would lock it out, before the rolls, and at the end. Each update changes as much
-//! as it can, so most clients need only one.
+//! removed, before its last endpoint moves, before an operation that would lock it out, before the rolls, and at the
+//! end. Each update changes as much as it can, so most clients need only one.
 
 pub mod client_state;
 pub mod kubeadm;
 pub mod logins;
+pub mod moves;
 pub mod patroni;
 pub mod projected_members;
 pub mod restriction;
@@ -181,6 +182,8 @@ fn add_client_updates(
                 return Err(blockers);
             }
         }
+        let updates = scheduler.before_move(operations, index).inspect_err(|_| parts[part].clear())?;
+        parts[part].extend(updates);
         match scheduler.before_removal(&operations[index..]) {
             Ok(updates) => parts[part].extend(updates.into_iter().chain([operation.clone()])),
             Err(blockers) => {
@@ -251,6 +254,7 @@ impl<'a> Context<'a> {
     fn is_urgent(&self, operations: &[Operation]) -> bool {
         operations.iter().any(|operation| match operation {
             Operation::Start(_) => true,
+            Operation::Renumber(renumbering) if !renumbering.can_be_undone => true,
             Operation::Remove(removal) => removal.unhealthy_reason.is_some(),
             Operation::Join(join) if join.is_registered => true,
             _ => self.is_recovering,

@@ -6,7 +6,7 @@ use super::client_state::ClientState;
 use super::projected_members::ProjectedCluster;
 use crate::model::Observation;
 use crate::model::clients::{Patroni, PatroniState, Program, ProgramKind};
-use crate::plan::{Operation, Plan};
+use crate::plan::{Operation, Plan, Renumbering};
 use crate::spec::{ClusterSpec, OperationFilter};
 
 /// The seconds between Patroni's refreshes of the member list, by default. Used if Patroni doesn't report its own.
@@ -77,7 +77,7 @@ impl Operation {
             Self::Convert(conversion) => conversion.needs_restart,
             Self::Join(join) => join.costs_quorum,
             Self::Remove(removal) => removal.is_leader && removal.unhealthy_reason.is_none(),
-            Self::Roll(roll) => roll.restarts,
+            Self::Roll(roll) | Self::Renumber(Renumbering { roll, .. }) => roll.restarts,
             Self::Users(changes) => changes.users.iter().any(|user| !user.is_new),
             Self::Trust(_) | Self::Defrag(_) | Self::Auth(_) => true,
             _ => false,

@@ -8,7 +8,7 @@ use crate::etcd::{Feature, Member, MemberId, Role, Url, Version};
 use crate::model::clients::Endpoint;
 use crate::model::{Cluster, HostFacts, Observed};
 use crate::pki::Certificate;
-use crate::plan::{MemberConfig, Operation, Provision, Removal};
+use crate::plan::{MemberConfig, Operation, Provision, Removal, Renumbering};
 use crate::spec::{ClusterSpec, OperationFilter, Purpose};
 
 /// An inventory host, whether or not it votes at this point of the plan, or a member that is on no inventory host.
@@ -29,6 +29,8 @@ pub struct ProjectedMember {
     advertised: Vec<Url>,
     /// The other names and addresses of its host.
     aliases: Vec<Address>,
+    /// The addresses that it has moved from. An entry with one of them means this member, but no longer reaches it.
+    old_addresses: Vec<Address>,
     /// The names in the certificate that this plan gives it. `None` if it keeps its present certificate.
     certified: Option<Vec<Address>>,
     boot: Option<String>,
@@ -76,16 +78,19 @@ impl ProjectedMember {
             return entry.address.is_loopback() && !(needs_tls && entry.tls == Some(false));
         };
         let is_certified = self.certified.as_ref().is_none_or(|names| names.contains(&entry.address));
+        let is_old = self.old_addresses.contains(&entry.address);
         let leads_here = entry.address.ip().is_some()
             || entry.address.is_loopback()
             || resolved.iter().any(|ip| ip.is_loopback() || self.is_known_as(&(*ip).into()));
         entry.tls.is_none_or(|tls| tls == url.tls)
             && entry.port.unwrap_or(Role::Client.default_port()) == url.port
-            && (entry.address == url.address || is_certified && leads_here)
+            && (entry.address == url.address || is_certified && leads_here && !is_old)
     }
 
     fn is_known_as(&self, address: &Address) -> bool {
-        self.aliases.contains(address) || self.advertised.iter().any(|url| url.address == *address)
+        self.aliases.contains(address)
+            || self.old_addresses.contains(address)
+            || self.advertised.iter().any(|url| url.address == *address)
     }
 
     /// Whether `entry`'s port may be this member's. Another port on the same host may belong to another cluster.
@@ -118,6 +123,16 @@ impl ProjectedMember {
         (self.peer_url, self.votes, self.is_healthy) = (Some(config.peer.url.clone()), true, true);
         (self.version, self.image) = (Some(config.version), config.image.clone());
         self.take_up_certificates(config, spec);
+    }
+
+    fn take_up_address(&mut self, renumbering: &Renumbering) {
+        let client = &renumbering.roll.config.client;
+        // A copy is not known by its old addresses, since they are the original's.
+        let old: Vec<Address> = renumbering.replacements.keys().filter(|old| self.is_known_as(old)).cloned().collect();
+        self.old_addresses.extend(old);
+        self.advertised.extend(client.advertise_urls.iter().filter_map(|url| url.parse().ok()));
+        self.url = Some(client.url.clone()).filter(|url| url.address.is_routable());
+        self.is_healthy |= !renumbering.is_offline;
     }
 
     fn take_up_certificates(&mut self, config: &MemberConfig, spec: &ClusterSpec) {
@@ -159,6 +174,9 @@ impl ProjectedCluster {
             let names = [Some(name), Some(&host.access.destination.host), host.name.as_ref()].into_iter().flatten();
             projected_member.aliases.extend(names.filter_map(|name| name.parse().ok()));
             projected_member.aliases.extend(host.stated_address().into_iter().chain(host.ip.map(Address::from)));
+            projected_member
+                .old_addresses
+                .extend(spec.run_state.old_addresses.get(name).into_iter().flatten().cloned());
             observation.host(name).into_iter().for_each(|facts| projected_member.learn_of_host(facts));
             let is_other = |facts: &HostFacts| {
                 facts.holds_used_data()
@@ -176,7 +194,9 @@ impl ProjectedCluster {
                 .into_iter()
                 .for_each(|member| projected_member.learn_of_member(member));
         }
-        for observed in &cluster.members {
+        // The members that copied hosts list are the original's, and its clients must be left alone.
+        let is_copy = cluster.has_copies() && spec.run_options.goal.starts_over();
+        for observed in cluster.members.iter().filter(|_| !is_copy) {
             let (member, id) = (&observed.member, observed.member.id);
             // Members that are on no inventory host may share a name, so they go by their IDs.
             let projected_member = projected.named(&observed.host.clone().unwrap_or_else(|| format!("member {id}")));
@@ -187,6 +207,10 @@ impl ProjectedCluster {
             projected_member.url = member.routable_client_url();
             projected_member.peer_url = member.peer_url();
             projected_member.loopback_url = member.client_urls.iter().find_map(|url| url.parse().ok());
+        }
+        for operation in operations.iter().filter(|_| !is_copy) {
+            let Operation::Renumber(renumbering) = operation else { continue };
+            projected.named(operation.subject()).aliases.extend(renumbering.replacements.keys().cloned());
         }
         for config in operations.iter().filter_map(config_of_new_voter) {
             let advertised = config.client.advertise_urls.iter().filter_map(|url| url.parse().ok());
@@ -268,6 +292,7 @@ impl ProjectedCluster {
                 let member = self.named(operation.subject());
                 (member.version, member.image) = (Some(roll.config.version), roll.config.image.clone());
             }
+            Operation::Renumber(renumbering) => self.named(operation.subject()).take_up_address(renumbering),
             Operation::Users(_) => (self.awaits_users, self.refused_users) = (false, Vec::new()),
             Operation::Auth(switch) => self.demands_login = switch.enables,
             _ => {}

@@ -11,7 +11,7 @@ use crate::problem::Problem;
 use crate::spec::Purpose;
 use crate::wording::enumerated;
 
-const LIST_IT: &str = "If the client is Patroni or an API server, list its host under [etcd_clients].";
+pub const LIST_IT: &str = "If the client is Patroni or an API server, list its host under [etcd_clients].";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restriction {
@@ -104,7 +104,7 @@ impl Restriction {
     }
 }
 
-fn described(connection: &Connection) -> String {
+pub fn described(connection: &Connection) -> String {
     let program = connection.program.as_deref().unwrap_or("a client");
     format!("{program} (connected to {})", enumerated(&connection.members))
 }
@@ -114,7 +114,7 @@ impl Context<'_> {
         self.spec.run_options.assume_ready.contains(host)
     }
 
-    fn connections(&self) -> impl Iterator<Item = &Connection> {
+    pub fn connections(&self) -> impl Iterator<Item = &Connection> {
         self.others.connections.iter().filter(|connection| !self.is_assumed_ready(&connection.host))
     }
 

@@ -12,17 +12,17 @@ use crate::problem::Problem;
 use crate::spec::OperationFilter;
 use crate::wording::{count, enumerated};
 
-const LEAVE_IT: &str = "set etcd_client_managed=false for this host";
+pub const LEAVE_IT: &str = "set etcd_client_managed=false for this host";
 
 pub struct ClientScheduler<'a> {
-    context: &'a Context<'a>,
+    pub(super) context: &'a Context<'a>,
     pub projected: ProjectedCluster,
     /// The managed clients, in the order in which they are updated.
-    clients: Vec<ClientState<'a>>,
+    pub(super) clients: Vec<ClientState<'a>>,
     /// The known programs on members' hosts that the inventory doesn't list as clients. They are never updated.
-    unlisted: Vec<ClientState<'a>>,
+    pub(super) unlisted: Vec<ClientState<'a>>,
     /// Clients whose lists are unknown, and that may therefore depend on any one member.
-    unknown: Vec<Problem>,
+    pub(super) unknown: Vec<Problem>,
     updates: usize,
     pub warnings: Vec<Problem>,
 }
@@ -383,7 +383,7 @@ impl<'a> ClientScheduler<'a> {
         }
     }
 
-    fn numbered(&mut self, updates: Vec<ClientUpdate>) -> Vec<Operation> {
+    pub(super) fn numbered(&mut self, updates: Vec<ClientUpdate>) -> Vec<Operation> {
         let number = |client_update| {
             self.warn_of_outage(&client_update);
             self.updates += 1;

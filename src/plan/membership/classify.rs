@@ -2,12 +2,13 @@
 
 use crate::etcd::integrity::Damage;
 use crate::etcd::wal::Log;
-use crate::etcd::{Member, Settings, Version};
+use crate::etcd::{Member, MemberId, Settings, Version};
 use crate::model::{Cluster, EtcdInstance, HostFacts, LocalView, ObservedMember};
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::same_cluster::{is_alone_elsewhere, is_member_elsewhere};
 use crate::plan::quorum::{VoterCount, quorum};
 use crate::plan::recovery::stored_data::{find_danger_of_starting, is_outvoted_on_disk};
+use crate::plan::renumber::moved::is_stranded;
 use crate::spec::{Goal, MemberSpec};
 
 #[derive(Clone, Copy)]
@@ -53,6 +54,8 @@ pub struct MembershipDiff<'a> {
     /// fix.
     pub unresolved: Vec<&'a ObservedMember>,
     pub danger_of_starting: Option<String>,
+    /// The members that are down, and that must not be started until they have been moved to their new addresses.
+    pub stranded: Vec<MemberId>,
 }
 
 impl<'a> MembershipDiff<'a> {
@@ -81,7 +84,13 @@ impl<'a> MembershipDiff<'a> {
     }
 
     pub fn stopped(&self) -> impl Iterator<Item = &CurrentMember<'a>> {
-        self.serving.iter().filter(|member| !member.host.facts.runs_etcd() && !member.observed.is_healthy())
+        self.unhealthy().filter(|member| !member.host.facts.runs_etcd())
+    }
+
+    /// Returns the members that are not healthy, but will be once they run and have quorum.
+    pub fn unhealthy(&self) -> impl Iterator<Item = &CurrentMember<'a>> {
+        let is_stranded = |member: &CurrentMember<'_>| self.stranded.contains(&member.observed.member.id);
+        self.serving.iter().filter(move |member| !member.observed.is_healthy() && !is_stranded(member))
     }
 
     /// Whether there are stopped members, and starting them is safe and leaves the cluster with quorum.
@@ -89,7 +98,8 @@ impl<'a> MembershipDiff<'a> {
         let serves = |observed: &ObservedMember| {
             self.serving.iter().any(|member| member.observed.member.id == observed.member.id)
         };
-        let able = cluster.voters().filter(|observed| serves(observed) || observed.status().is_some()).count();
+        let able = cluster.voters().filter(|observed| serves(observed) || observed.status().is_some());
+        let able = able.filter(|observed| !self.stranded.contains(&observed.member.id)).count();
         self.stopped().next().is_some()
             && self.danger_of_starting.is_none()
             && (cluster.has_quorum() || able >= quorum(cluster.voters().count()))
@@ -194,6 +204,7 @@ pub fn classify<'a>(inputs: &Inputs<'a>) -> MembershipDiff<'a> {
     let mut members: Vec<&ObservedMember> = inputs.cluster.members.iter().collect();
     members.sort_by_key(|observed| observed.name());
     for observed in members {
+        diff.stranded.extend(is_stranded(inputs, observed).then_some(observed.member.id));
         let is_leaving = observed.host.as_deref().map_or(inputs.spec.run_options.prune, |name| !inputs.is_wanted(name));
         match inputs.host_of(observed) {
             _ if is_leaving => sort_leaving_member(inputs, observed, &mut diff),

@@ -82,7 +82,7 @@ fn plan_starts<'a>(inputs: &Inputs<'a>, findings: &mut Findings, diff: &Membersh
             awaits_join,
         })
     };
-    let starts = diff.serving.iter().filter(|member| !member.observed.is_healthy()).map(start).collect();
+    let starts = diff.unhealthy().map(start).collect();
     let mut later = Findings::default();
     let rest = plan_changes(inputs, &mut later, diff);
     followed_by(findings, starts, inputs.cluster.voters().count(), later.finish(rest))

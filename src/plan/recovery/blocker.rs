@@ -1,8 +1,9 @@
 //! The reasons for refusing a recovery or a restore, with their messages.
 
+use crate::address::Address;
 use crate::plan::blocker::{anywhere, on};
 use crate::problem::Problem;
-use crate::wording::enumerated;
+use crate::wording::{enumerated, joined};
 
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
@@ -28,6 +29,16 @@ pub enum RecoveryBlocker {
         host: String,
     },
     NoVersion,
+    AddressesChanged {
+        /// A line for each host, with its old address.
+        hosts: Vec<String>,
+    },
+    OriginalStillRuns {
+        /// Each copied host, with the address of its original.
+        copies: Vec<(String, Address)>,
+        /// True if other listed hosts are not copies.
+        has_originals: bool,
+    },
 }
 
 impl RecoveryBlocker {
@@ -78,6 +89,32 @@ impl RecoveryBlocker {
                     "To recover from this host, take it out of that group. To give its writes up, add --replace {host}."
                 ),
             ),
+            Self::AddressesChanged { hosts } => anywhere(
+                "the cluster has no quorum, because members have lost their addresses".into(),
+                "To bring the cluster back at the new addresses, with its data, run `scaleup recover`. If the old \
+                 addresses still lead to the hosts through NAT, set etcd_access_address for each.",
+            )
+            .evidence(hosts.clone()),
+            Self::OriginalStillRuns { copies, has_originals } => {
+                let hosts = || copies.iter().map(|(host, _)| host);
+                let way_on = if *has_originals {
+                    format!(
+                        "List either the originals or their copies, not some of each. To move a member to its copy, \
+                         stop the original first, and add --replace {}.",
+                        joined(hosts(), ",")
+                    )
+                } else {
+                    "To make the copies a cluster of their own, run `scaleup recover`.".to_owned()
+                };
+                anywhere(
+                    format!("the data on {} is a copy from a cluster that still runs", enumerated(hosts())),
+                    &format!(
+                        "{way_on} If that address leads to the host itself, through NAT or a proxy, set \
+                         etcd_access_address to it."
+                    ),
+                )
+                .evidence(copies.iter().map(|(host, old)| format!("{host}: its original answers at {old}")))
+            }
             Self::NoVersion => anywhere(
                 "no host shows which etcd version to restore into".into(),
                 "Set etcd_version to the version that the snapshot came from.",

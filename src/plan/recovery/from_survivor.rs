@@ -19,7 +19,10 @@ use crate::plan::recovery::from_database::{
 };
 use crate::plan::recovery::stored_data::{all_copies, describe_dispute, is_outvoted_on_disk, usable_copies};
 use crate::plan::recovery::{is_unaccounted_for, plan_stops, predict_regrowth, require_unseen_minority, unseen_voters};
-use crate::plan::{Blocker, MemberConfig, Operation, Plan, PreflightBlocker, restart_notice, restore_from};
+use crate::plan::renumber::without_quorum::new_identity;
+use crate::plan::{
+    Blocker, MemberConfig, NewIdentity, Operation, Plan, PreflightBlocker, restart_notice, restore_from,
+};
 use crate::problem::Problem;
 
 #[derive(Clone, Debug)]
@@ -36,6 +39,8 @@ pub struct ForceSingleMember {
     /// The hosts that show committed entries which the survivor's log lacks, each with the index of the last such
     /// entry.
     pub lost_entries: BTreeMap<String, u64>,
+    /// Set if the survivor has a new address.
+    pub new_identity: Option<NewIdentity>,
 }
 
 #[derive(Clone, Debug)]
@@ -175,10 +180,15 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
         .into_iter()
         .filter(|one| one.facts.holds_used_data() && is_same_cluster(inputs, *one))
         .collect();
-    let mut operations = plan_stops(findings, old_members);
     let config = MemberConfig::as_found(*host);
+    let new_identity = new_identity(inputs, findings, observed, &config, &old_members);
+    let mut operations = plan_stops(findings, old_members);
     let version = config.version;
-    let published = Member { name: config.name.clone(), ..observed.member.clone() };
+    let mut published = Member { name: config.name.clone(), ..observed.member.clone() };
+    if let Some(new) = &new_identity {
+        (published.peer_urls, published.client_urls) =
+            (vec![new.peer_url.to_string()], config.client.advertise_urls.clone());
+    }
     let log_damage = host.facts.storage.as_ref().and_then(|one| one.log_damage.as_ref()).map(Damage::to_string);
     let replays_log = *replays_log;
     operations.push(Operation::Recover(ForceSingleMember {
@@ -188,6 +198,7 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
         replays_log,
         log_damage,
         lost_entries,
+        new_identity,
     }));
     Some(followed_by(findings, operations, 1, predict_regrowth(inputs, *host, published, version, is_corrupt)))
 }

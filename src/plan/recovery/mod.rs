@@ -41,6 +41,10 @@ fn is_named(observed: &ObservedMember, name: &String) -> bool {
 /// still be running behind a partition, and only the operator can say that they are not.
 pub fn require_unseen_minority(inputs: &Inputs<'_>, findings: &mut Findings) {
     let (cluster, run_options) = (inputs.cluster, &inputs.spec.run_options);
+    // A copy gets a cluster ID of its own, and the original is meant to keep running.
+    if cluster.has_copies() {
+        return;
+    }
     for name in &run_options.assume_dead {
         let observed = cluster.members.iter().find(|observed| is_named(observed, name));
         if inputs.observation.host(name).is_some() {

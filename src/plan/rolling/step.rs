@@ -176,6 +176,13 @@ pub fn checked_roll(
             false => findings.refuse_update(host, cause, &format!("To upgrade, set etcd_version={installed}.")),
         }
     }
+    require_editable_settings(findings, member, &roll);
+    Operation::Roll(roll)
+}
+
+/// Refuses a roll that changes a setting which is fixed outside the file that scaleup edits.
+pub fn require_editable_settings(findings: &mut Findings, member: &CurrentMember<'_>, roll: &Roll) {
+    let host = member.host.name;
     if let Some(unit) = member.instance.unit.as_ref().filter(|_| !roll.moves) {
         let fixed = roll.settings.iter().map(|change| &change.key).filter(|key| unit.fixed_settings.get(key).is_some());
         let keys: Vec<String> = fixed.cloned().collect();
@@ -190,5 +197,4 @@ pub fn checked_roll(
             findings.refuse(ConfigBlocker::FixedSettings { host: host.to_owned(), unit: unit.name.clone(), keys });
         }
     }
-    Operation::Roll(roll)
 }

@@ -1,6 +1,6 @@
 //! Reissues a member's certificates when `etcd_cert_alt_names` has a name that they lack.
 
-use super::renew::Renewal;
+use super::renew::{CertificateFile, Renewal};
 use crate::address::Address;
 use crate::plan::Operation;
 use crate::plan::findings::Findings;
@@ -44,11 +44,7 @@ fn renewals_with_alt_names(inputs: &Inputs<'_>, findings: &mut Findings, member:
         if missing.is_empty() {
             continue;
         }
-        let mut issuers = inputs.observation.authorities.iter();
-        let issuer =
-            issuers.find(|known| !known.keys.is_empty() && certificate_file.leaf.was_issued_by(&known.certificate));
-        let Some(issuer) = issuer.filter(|_| member.host.spec.certificates.is_none() && !certificate_file.is_hidden())
-        else {
+        let Some(renewal) = renewal_with_names(inputs, member, &certificate_file, missing.clone()) else {
             let cause = format!("its certificate lacks {}, and scaleup can't reissue it", enumerated(missing));
             findings.warn(Problem::new(cause).at(member.host.name).remedy(
                 "Set etcd_ca_key_file. Or put a certificate that has the names in etcd_certs_dir, and run \
@@ -56,11 +52,24 @@ fn renewals_with_alt_names(inputs: &Inputs<'_>, findings: &mut Findings, member:
             ));
             continue;
         };
-        let mut like = certificate_file.leaf.clone();
-        like.names.extend(missing.iter().cloned());
-        let (signer, tail) = (issuer.certificate.clone().into(), certificate_file.intermediates(member.now()));
-        let renewal = certificate_file.renewed(Source::Issue { like: like.into(), signer, tail, cross_signer: None });
-        renewals.push(Renewal { added_names: missing, ..renewal });
+        renewals.push(renewal);
     }
     renewals
+}
+
+/// Returns the renewal that adds `names` to a certificate, or `None` if scaleup can't reissue that certificate.
+pub fn renewal_with_names(
+    inputs: &Inputs<'_>,
+    member: &CurrentMember<'_>,
+    file: &CertificateFile<'_>,
+    names: Vec<Address>,
+) -> Option<Renewal> {
+    let mut issuers = inputs.observation.authorities.iter();
+    let issuer = issuers.find(|known| !known.keys.is_empty() && file.leaf.was_issued_by(&known.certificate));
+    let issuer = issuer.filter(|_| member.host.spec.certificates.is_none() && !file.is_hidden())?;
+    let mut like = file.leaf.clone();
+    like.names.extend(names.iter().cloned());
+    let (signer, tail) = (issuer.certificate.clone().into(), file.intermediates(member.now()));
+    let renewal = file.renewed(Source::Issue { like: like.into(), signer, tail, cross_signer: None });
+    Some(Renewal { added_names: names, ..renewal })
 }

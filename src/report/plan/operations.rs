@@ -79,6 +79,7 @@ pub fn entry(operation: &Operation, address_width: usize) -> Entry {
         ),
         Operation::Downgrade(one) => plain(&format!("ends the downgrade to {}", one.target.series())),
         Operation::Roll(one) | Operation::Revive(one) | Operation::Reinstall(one) => rolling::roll(one),
+        Operation::Renumber(one) => rolling::renumbering(one),
         Operation::Settle(one) => rolling::resumed_roll(one),
         Operation::Compact(_) => plain("DISCARDS all history but the latest revision"),
         Operation::Defrag(one) => rolling::defragmentation(one),
@@ -198,6 +199,12 @@ fn force_single_notes(force_single: &ForceSingleMember) -> Vec<String> {
     let host = &force_single.config.host;
     let mut notes: Vec<String> = standings.collect();
     notes.push("backs its data up, and keeps all that its log holds, v2 keys too".to_owned());
+    notes.extend(
+        force_single
+            .new_identity
+            .iter()
+            .map(|new| format!("stores {} as its peer URL, and gets the new cluster ID {}", new.peer_url, new.cluster)),
+    );
     notes.extend(
         force_single.replays_log.then(|| "its database is damaged, so etcd makes a new one from the log".to_owned()),
     );

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::etcd::Feature;
 use crate::model::path::name_of;
 use crate::model::redaction::shown;
-use crate::plan::{Defragmentation, MemberConfig, ResumedRoll, Roll};
+use crate::plan::{Defragmentation, MemberConfig, Renumbering, ResumedRoll, Roll};
 use crate::report::text::{PAUSE, Words};
 use crate::spec::Purpose;
 use crate::wording::{bytes, count, enumerated, joined};
@@ -35,6 +35,7 @@ pub fn roll(roll: &Roll) -> Words {
         Purpose::Trust => "trusts the new CA too".to_owned(),
         Purpose::Renew => format!("renews {}", count(roll.renewals.len(), "certificate")),
         Purpose::Distrust => "drops the old CA".to_owned(),
+        Purpose::Renumber => format!("moves to {}", config.peer.url.address),
     };
     let mut notes = Vec::new();
     for change in &roll.settings {
@@ -73,6 +74,16 @@ pub fn roll(roll: &Roll) -> Words {
     ];
     notes.extend(others.into_iter().flatten());
     (what, effect(roll.restarts), notes)
+}
+
+pub fn renumbering(renumbering: &Renumbering) -> Words {
+    let (what, effect, mut notes) = roll(&renumbering.roll);
+    let new = &renumbering.roll.config.peer.url.address;
+    let what = if renumbering.old_address == *new { what } else { format!("{} → {new}", renumbering.old_address) };
+    if !renumbering.is_offline && !renumbering.can_be_undone {
+        notes.push("it doesn't work at its old address, so a failed move is not rolled back".to_owned());
+    }
+    (what, if renumbering.is_offline { "stays stopped".to_owned() } else { effect }, notes)
 }
 
 fn effect(restarts: bool) -> String {

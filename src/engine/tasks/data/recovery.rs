@@ -53,11 +53,15 @@ pub async fn force_single_member(run: &Run<'_>, target: &Target<'_>, force_singl
             Problem::new("etcd is running on this host").remedy("Put this task before any task that starts etcd.")
         );
     }
+    // Without the marker, a later run would take the old and the new cluster ID for two clusters.
+    if let Some(mark) = run.inputs.plan.mark.as_ref().filter(|_| force_single.new_identity.is_some()) {
+        target.host.mark(mark).await.map_err(|problem| problem.remedy("Check the free space in /var/lib."))?;
+    }
     let backup = format!("{}/before-recover", run.backups);
     let stores = target.facts.instance().map(EtcdInstance::stores).unwrap_or_default();
     run.gate.note_change();
     let snap_folder = target.facts.instance().filter(|_| force_single.replays_log).map(EtcdInstance::snap_folder);
-    let mut records = log.force_single();
+    let mut records = log.force_single(force_single.new_identity.as_ref().map(|new| (&new.peer_url, new.cluster)));
     if force_single.replays_log && target.config.version.has(Feature::SnapshotsFromLog) {
         records.record_empty_snapshot();
     }
@@ -65,6 +69,9 @@ pub async fn force_single_member(run: &Run<'_>, target: &Target<'_>, force_singl
     appending.map_err(|problem| {
         problem.remedy("Check the free space in /var/backups, and on the disk that holds the data folder.")
     })?;
+    if let Some(new) = &force_single.new_identity {
+        run.gate.live.start_over(new.cluster);
+    }
     run.inputs.listener.on_event(&Event::Saved {
         host: target.host_name(),
         what: "data from before the recovery",

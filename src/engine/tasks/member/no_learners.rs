@@ -125,9 +125,9 @@ async fn force_single_member(host: &Host, instance: &EtcdInstance, backup: &str)
     if !log.can_force_single_member() {
         return Err(Problem::new("this member's log does not list it as a voter").at(&host.name));
     }
-    let is_copied = host.append_to_log(&log.force_single(), &instance.stores(), backup, None).await.is_ok();
+    let is_copied = host.append_to_log(&log.force_single(None), &instance.stores(), backup, None).await.is_ok();
     if !is_copied {
-        host.append_to_log(&log.force_single(), &[], backup, None).await?;
+        host.append_to_log(&log.force_single(None), &[], backup, None).await?;
     }
     Ok(is_copied)
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use crate::engine::target::Target;
 use crate::engine::tasks::files::{PendingFile, pending_as_it_is};
-use crate::etcd::Feature;
 use crate::etcd::settings::variable_name;
+use crate::etcd::{Feature, Settings};
 use crate::host::Step;
 use crate::model::config_format::text::{decode, encode};
 use crate::model::redaction::shown;
-use crate::model::{StoredFile, is_pod};
-use crate::plan::Roll;
+use crate::model::{StoredFile, Unit, is_pod};
+use crate::plan::{Operation, Roll, Substitutions};
 use crate::problem::{Problem, Result};
 
 pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
@@ -26,11 +26,19 @@ pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
     }
 
     let mut new = old.clone();
+    // A unit or manifest may name the old address outside etcd's settings too, as in a probe or a published port.
+    if let Operation::Renumber(renumbering) = target.operation {
+        let mut substitutions = Substitutions::default();
+        let gone = renumbering.replacements.iter().filter(|(old, _)| old.ip().is_some() && !roll.settings.is_empty());
+        gone.for_each(|(old, new)| substitutions.replace(old, new));
+        let own_files = new.iter_mut().filter(|(file, _)| unit.own_files.iter().any(|own| own.path == ***file));
+        own_files.for_each(|(_, text)| *text = substitutions.apply(text));
+    }
     // If a setting is given both as a flag and as a variable, rewriting the file leaves it in one place.
     let has_doubles = !unit.doubled_settings.is_empty() && !unit.config_format.is_env_file();
     if let Some(text) = new.get_mut(path).filter(|_| !roll.settings.is_empty() || has_doubles) {
         let problem = Problem::new(format!("{path} can't be edited without changing its meaning"));
-        *text = (unit.edited(text, &roll.changed_settings()))
+        *text = (unit.edited(text, &settings_to_write(target.operation, roll, unit)))
             .ok_or(problem.remedy("Put each setting on one line in that file."))?;
     }
     if let Some((before, after)) = roll.image_before.as_ref().zip(target.config.image.as_ref()).filter(|(a, b)| a != b)
@@ -53,6 +61,14 @@ pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
         }
     }
     Ok(pending)
+}
+
+/// Returns the settings to write. Replacing an old address in the text must not change any setting but the planned ones.
+fn settings_to_write(operation: &Operation, roll: &Roll, unit: &Unit) -> Settings {
+    let Operation::Renumber(renumbering) = operation else { return roll.changed_settings() };
+    let names_old_address = |value: &str| renumbering.replacements.keys().any(|old| value.contains(&old.to_string()));
+    let kept = unit.settings.filtered(|key, value| names_old_address(value) && unit.fixed_settings.get(key).is_none());
+    kept.overlaid_with(&roll.changed_settings())
 }
 
 fn with_word_replaced(text: &str, old: &str, new: &str) -> String {

@@ -47,6 +47,12 @@ pub async fn run(run: &Run<'_>, target: &Target<'_>, task: RollingTask) -> Resul
         (.., None) => Ok(false),
         (RollingTask::StageSoftware, _, Some(roll)) => stage::stage(run, target, roll).await,
         (RollingTask::RenewCertificates, _, Some(roll)) => renew::renew(run, target, roll).await,
+        (RollingTask::EditConfig, Operation::Renumber(renumbering), _) if renumbering.is_offline => {
+            let changed = files::write(run, target, config_edits(target).await?).await?;
+            edit_config::require_in_effect(target, &renumbering.roll).await?;
+            target.progress.is_done.set(true);
+            Ok(changed)
+        }
         (RollingTask::EditConfig, ..) => files::write(run, target, config_edits(target).await?).await,
         (RollingTask::RestartMember, _, Some(roll)) => restart::restart(run, target, roll).await,
         (RollingTask::VerifyMember, _, Some(roll)) => verify::as_planned(run, target, roll).await.map(|()| false),

@@ -11,7 +11,7 @@ use crate::etcd::Role;
 use crate::host::{Step, Switch};
 use crate::model::StoredFile;
 use crate::pki::{Certificate, Identity, to_pem};
-use crate::plan::{Renewal, Roll, Source};
+use crate::plan::{Operation, Renewal, Roll, Source};
 use crate::problem::{Problem, Result};
 
 pub async fn renew(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bool> {
@@ -25,7 +25,8 @@ pub async fn renew(run: &Run<'_>, target: &Target<'_>, roll: &Roll) -> Result<bo
     if !roll.authorities.obsolete_files.is_empty() {
         target.host.service(&target.config.unit, &drops.collect::<Vec<_>>()).await?;
     }
-    if !roll.restarts {
+    let is_stopped = matches!(target.operation, Operation::Renumber(renumbering) if renumbering.is_offline);
+    if !roll.restarts && !is_stopped {
         // Open a new connection, since etcd uses the new files only in a new TLS handshake.
         certificates::connect_as_planned(run, target).await?;
     }

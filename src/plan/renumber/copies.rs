@@ -1,0 +1,47 @@
+//! Keeps copied hosts away from the cluster that they were copied from. A copy has the original's IDs and certificates,
+//! so the original would take it for a member, and would obey whatever is sent through it.
+
+use crate::model::{AtStoredAddress, Observation, ObservedMember};
+use crate::plan::findings::Findings;
+use crate::plan::inputs::Inputs;
+use crate::plan::membership::classify::is_to_be_rebuilt;
+use crate::plan::recovery::blocker::RecoveryBlocker;
+use crate::plan::recovery::plan_stops;
+use crate::plan::{Plan, Planned};
+use crate::spec::ClusterSpec;
+
+/// Refuses to work on copies, except to recover them as a cluster of their own. Copies that are running are stopped
+/// first, since their data can be judged only then. Returns `None` if the run may go on.
+pub fn check(spec: &ClusterSpec, observation: &Observation) -> Option<Planned> {
+    let cluster = observation.cluster.as_ref().ok().filter(|cluster| cluster.has_copies())?;
+    let inputs = &Inputs { spec, observation, cluster };
+    let is_copy = |observed: &&ObservedMember| {
+        cluster.stored_addresses.get(&observed.member.id) == Some(&AtStoredAddress::Original)
+    };
+    let is_original = |observed: &&ObservedMember| {
+        let host = inputs.host_of(observed).filter(|host| host.facts.holds_used_data());
+        host.zip(observed.member.routable_peer_url()).is_some_and(|(host, url)| {
+            host.facts.answers_to(&url.address)
+                || host.spec.access_address.as_ref() == Some(&url.address)
+                || cluster.stored_addresses.get(&observed.member.id) == Some(&AtStoredAddress::Itself)
+        })
+    };
+    let copies = || cluster.members.iter().filter(is_copy);
+    let has_originals = cluster.members.iter().any(|observed| is_original(&observed));
+    let is_given_up = |one: &ObservedMember| inputs.host_of(one).is_some_and(|host| is_to_be_rebuilt(inputs, host));
+    let starts_over = spec.run_options.goal.starts_over();
+    if has_originals && !starts_over && copies().all(is_given_up) {
+        return None;
+    }
+    if has_originals || !starts_over {
+        let line = |one: &ObservedMember| Some((one.host.clone()?, one.member.routable_peer_url()?.address));
+        let mut copies: Vec<_> = copies().filter_map(line).collect();
+        copies.sort();
+        return Some(Err(vec![RecoveryBlocker::OriginalStillRuns { copies, has_originals }.into()]));
+    }
+    let mut findings = Findings::default();
+    let hosts = cluster.members.iter().filter_map(|observed| inputs.host_of(observed));
+    let operations = plan_stops(&mut findings, hosts.filter(|host| host.facts.runs_etcd()));
+    let plan = Plan { operations, predicted: Some(Vec::new()), has_interim_size: true, ..Plan::default() };
+    (!plan.is_empty()).then(|| findings.finish(Some(plan)))
+}

@@ -1,0 +1,107 @@
+//! Tests clusters that `etcd_cluster_name` tells apart.
+
+use crate::support::*;
+
+/// Writes an inventory with two groups under `[etcd:children]`, which are named as clusters if `are_named`.
+fn list(lab: &Lab, production: &str, staging: &str, are_named: bool) {
+    lab.write("hosts", "[etcd:children]\nproduction\nstaging\n[all:vars]\nansible_user=root\n");
+    for (group, hosts) in [("production", production), ("staging", staging)] {
+        lab.add_group(group, hosts);
+        if are_named {
+            lab.add_group(&format!("{group}:vars"), &format!("etcd_cluster_name={group}"));
+        }
+    }
+}
+
+/// Starts the cluster `production` on h1 and `staging` on h2. h3 and h4 are blank.
+fn two_clusters() -> Lab {
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm h4:rpm");
+    lab.seed_cluster("h1", Rpm, ETCD, "");
+    lab.seed_under_same_ca("h2", Rpm, ETCD, "", ip);
+    for (host, name) in [("h1", "production"), ("h2", "staging")] {
+        lab.etcdctl(host, &format!("put whose {name}")).exits(0);
+    }
+    list(&lab, "h1", "h2", true);
+    lab
+}
+
+#[test]
+fn a_blank_group_is_a_cluster_of_its_own_only_if_it_has_a_name() {
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1", Rpm, ETCD, "");
+    list(&lab, "h1", "h2", false);
+    lab.scaleup("--dry-run -l staging")
+        .exits(0)
+        .says("h2 will join the cluster that runs on h1")
+        .says("etcd_cluster_name");
+
+    list(&lab, "h1", "h2", true);
+    let before = lab.disks("h1");
+    let ca = "-e etcd_ca_cert_file=pki/ca.crt -e etcd_ca_key_file=pki/ca.key";
+    lab.scaleup(&format!("--yes -l staging -e etcd_version={ETCD} {ca}")).exits(0);
+
+    lab.assert_voters("h1");
+    lab.assert_voters("h2");
+    assert_eq!(lab.disks("h1"), before);
+}
+
+#[test]
+fn one_approval_grows_both_and_each_client_gets_the_members_of_its_own_cluster() {
+    let lab = two_clusters();
+    lab.start_master("h1", &Lab::endpoints("h1"));
+    lab.start_master("h2", &Lab::endpoints("h2"));
+    list(&lab, "h1, h3", "h2, h4", true);
+    lab.add_group("masters", "h1, h2");
+
+    lab.on_terminal("", "no").exits(3).says("join h3").says("join h4");
+    lab.assert_voters("h1");
+    lab.on_terminal("", "yes").exits(0);
+
+    lab.assert_voters("h1 h3");
+    lab.assert_voters("h2 h4");
+    lab.etcdctl("h4", "get whose").exits(0).says("staging");
+    lab.assert_master_lists("h1", &Lab::endpoints("h1 h3"));
+    lab.assert_master_lists("h2", &Lab::endpoints("h2 h4"));
+    lab.scaleup("--dry-run --exit-code").exits(0);
+}
+
+#[test]
+fn trouble_in_one_cluster_neither_hides_nor_blocks_the_other() {
+    let lab = two_clusters();
+    lab.add_group("all:vars", "etcd_backup_to=store, etcd_backup_encrypt=false");
+    lab.cut_power("h1");
+
+    let status = lab.scaleup("status --output json");
+    assert!(!status.succeeded());
+    let of = |name: &str| status.json_lines().into_iter().filter(|line| line["cluster"] == name).collect::<Vec<_>>();
+    assert!(of("staging").iter().any(|line| line["event"] == "status"), "{}", status.transcript());
+    assert!(!of("production").is_empty());
+    lab.scaleup("status --output prometheus").says(r#"cluster="staging""#).says(r#"cluster="production""#);
+    assert!(!lab.scaleup("backup").succeeded());
+    assert!(lab.has_file("store/staging/snapshots") && !lab.has_file("store/production/snapshots"));
+    lab.scaleup("status --cluster staging").never_says("h1");
+
+    lab.add_group("staging", "h4");
+    lab.scaleup("--yes").exits(1).says("--cluster production");
+    lab.assert_voters("h2 h4");
+}
+
+#[test]
+fn backups_are_kept_apart_and_a_recovery_asks_for_the_name() {
+    let lab = two_clusters();
+    lab.add_group("all:vars", "etcd_backup_to=store, etcd_backup_encrypt=false");
+    lab.scaleup("backup").exits(0);
+    lab.scaleup("backup verify").exits(0).says("[production]").says("[staging]");
+    lab.scaleup("gather evidence.tar.gz").exits(0);
+    for command in ["recover --yes", "snapshot saved.db"] {
+        lab.scaleup(command).exits(2).says("--cluster").says("production").says("staging");
+    }
+    ["h1", "h2"].into_iter().for_each(|host| drop(lab.etcdctl(host, "put whose changed").exits(0)));
+    let untouched = lab.processes("h1");
+
+    lab.scaleup("recover --cluster staging --from-backup --yes").exits(0);
+
+    lab.etcdctl("h2", "get whose").exits(0).says("staging");
+    lab.etcdctl("h1", "get whose").exits(0).says("changed");
+    assert_eq!(lab.processes("h1"), untouched);
+}

@@ -161,7 +161,8 @@ impl KnownAuthority {
             KeyPlace::Host { host, path } if host == name => Some(path.clone()),
             _ => None,
         });
-        own.collect()
+        // One key may have been found beside several CA files.
+        own.collect::<BTreeSet<String>>().into_iter().collect()
     }
 
     pub fn key_hosts(&self) -> BTreeSet<&str> {
@@ -311,6 +312,12 @@ impl HostFacts {
     /// Like `owns`, but it also accepts a name that resolves to this host.
     pub fn answers_to(&self, address: &Address) -> bool {
         self.owns(address) || self.disk_facts.as_ref().is_some_and(|found| found.own_addresses.contains(address))
+    }
+
+    /// Whether its etcd has the name and the peer URL of `member`, whatever data it has.
+    pub fn is_configured_as(&self, member: &Member) -> bool {
+        let Some(settings) = self.instance().map(EtcdInstance::settings) else { return false };
+        settings.name() == member.name && settings.advertised(Role::Peer).iter().any(|url| member.is_at(url))
     }
 
     /// Returns the IP addresses that `settings` listen on, and that the host doesn't have.

@@ -12,6 +12,8 @@ pub struct Checks {
     pub is_client_idle: bool,
     /// A restore gives up this cluster. It may be stopped, and its writes since the snapshot may be lost.
     pub replaced_cluster: Option<ClusterId>,
+    /// The hosts that the job's hosts were copied from. Their cluster keeps running beside the job's.
+    pub originals: Vec<usize>,
     /// A host has died during the current task. The task may have checked quorum just before, and is not to blame.
     pub has_unseen_fault: bool,
     /// Whether this run has had etcd make a change, or has started or stopped a member.
@@ -33,8 +35,12 @@ impl World {
         }
     }
 
+    fn leaders_but_the_originals(&self) -> Vec<usize> {
+        self.leaders().into_iter().filter(|host| !self.checks.originals.contains(host)).collect()
+    }
+
     pub fn check_single_leader(&mut self) {
-        if let [one, other, ..] = self.leaders()[..] {
+        if let [one, other, ..] = self.leaders_but_the_originals()[..] {
             let [one, other] = [one, other].map(|host| &self.machines[host].name);
             self.violate(format!("{one} and {other} lead two clusters at once"));
         }
@@ -105,10 +111,15 @@ impl World {
     /// Checks the end of a job: exactly `members` vote and are healthy, and each has every acknowledged write.
     pub fn check_finished(&self, members: &[usize]) -> Result<(), String> {
         let require = |holds: bool, fault: String| if holds { Ok(()) } else { Err(fault) };
-        let leader = *self.leaders().first().ok_or("there is no leader")?;
+        let leader = *self.leaders_but_the_originals().first().ok_or("there is no leader")?;
         let listed = &self.process(leader).state.members;
         require(listed.len() == members.len(), format!("the members are {:?}", listed.values()))?;
-        for (host, machine) in self.machines.iter().enumerate().filter(|(_, machine)| machine.is_on) {
+        for (host, machine) in self
+            .machines
+            .iter()
+            .enumerate()
+            .filter(|(host, machine)| machine.is_on && !self.checks.originals.contains(host))
+        {
             let name = &machine.name;
             if !members.contains(&host) {
                 require(machine.process.is_none() && !machine.is_enabled, format!("{name} is not out of service"))?;

@@ -6,20 +6,21 @@ use std::io::Write;
 use super::etcd::state::Command as LogCommand;
 use super::host::client_scripts::CLIENT_CONFIG;
 use super::host::machine::{DATA_DIR, Machine};
+pub use super::moves::*;
 use super::scenario::{Command, Job};
 use super::world::World;
 use crate::etcd::{Role, Version};
 use crate::spec::{Goal, Maintenance, RunOptions, SnapshotFile};
 
-const THREE: &[usize] = &[1, 2, 3];
-const CURRENT: &str = "3.6.17";
+pub const THREE: &[usize] = &[1, 2, 3];
+pub const CURRENT: &str = "3.6.17";
 const PREVIOUS: &str = "3.5.36";
 /// With etcd's own check of membership changes off, only scaleup's stands between a mistake and a lost quorum.
-const PLAIN: &str = "etcd_tls=false\netcd_settings={'strict-reconfig-check': False}";
-const TLS: &str = "etcd_tls=true";
+pub const PLAIN: &str = "etcd_tls=false\netcd_settings={'strict-reconfig-check': False}";
+pub const TLS: &str = "etcd_tls=true";
 
 /// Returns five hosts, of which `members` run a cluster that scaleup has created.
-fn cluster(members: &[usize], version: &str, variables: &str) -> World {
+pub fn cluster(members: &[usize], version: &str, variables: &str) -> World {
     let command = Command::new(members, &[], &format!("{variables}\netcd_version={version}"));
     command.with(RunOptions { bootstrap: true, ..RunOptions::default() }).apply_to(World::of_blank_hosts(5))
 }

@@ -9,6 +9,7 @@ mod etcd;
 mod host;
 mod invariants;
 mod jobs;
+mod moves;
 mod network;
 mod operator;
 mod sabotage;

@@ -67,7 +67,8 @@ impl Operator for SimulatedOperator {
         let stops = plan.operations.iter().filter(|operation| operation.kind() == OperationKind::Stop).count();
         let world = &self.shared.lock().world;
         let is_old = |cluster| world.checks.replaced_cluster.is_none_or(|replaced| cluster == replaced);
-        let running = world.machines.iter().flat_map(|machine| &machine.process).filter(|one| is_old(one.cluster));
+        let own = world.machines.iter().enumerate().filter(|(host, _)| !world.checks.originals.contains(host));
+        let running = own.flat_map(|(_, machine)| &machine.process).filter(|one| is_old(one.cluster));
         let starts_over = plan.has(OperationKind::Recover) || plan.has(OperationKind::Restore);
         self.objects.set(starts_over && stops < running.count());
         let steps = plan.operations.iter().map(|operation| format!("{} {}", operation.kind(), operation.subject()));

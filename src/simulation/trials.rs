@@ -185,7 +185,15 @@ fn fingerprint(world: &World, start: &World) -> u64 {
                 .collect();
             let settings =
                 (state.version, state.downgrade, state.no_space_alarm, &state.auth, state.keys.compacted > 0);
-            (folder, data.free_bytes, has_all_writes, members, format!("{settings:?}")).hash(&mut hasher);
+            (
+                folder,
+                before.data.get(folder).map(|old| old.cluster == data.cluster),
+                data.free_bytes,
+                has_all_writes,
+                members,
+                format!("{settings:?}"),
+            )
+                .hash(&mut hasher);
         }
         let is_old = |pid| before.process.as_ref().is_some_and(|old| old.pid == pid);
         let process = machine.process.as_ref().map(|process| {

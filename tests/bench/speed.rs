@@ -8,15 +8,17 @@ mod support;
 mod backup;
 mod baselines;
 mod bulk;
+mod clusters;
 mod growth;
 mod measure;
 mod read_only;
 
-const BENCHMARKS: [(&str, fn()); 6] = [
+const BENCHMARKS: [(&str, fn()); 7] = [
     ("grow", growth::grow_and_replace),
     ("convert", growth::convert),
     ("look", read_only::at_members),
     ("clients", read_only::at_clients),
+    ("clusters", clusters::status),
     ("bulk", bulk::snapshot_and_join),
     ("backup", backup::backup_follow_and_export),
 ];

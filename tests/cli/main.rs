@@ -3,6 +3,7 @@
 
 mod ansible;
 mod backup;
+mod clusters;
 mod diagnosis;
 mod encodings;
 mod extreme_input;

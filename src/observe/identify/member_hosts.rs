@@ -89,6 +89,10 @@ impl<'a> MemberHostMatcher<'a> {
             // merely share its name with a member that is alive elsewhere.
             let has_same_name = spec.name.as_deref().unwrap_or(name) == member.name
                 && (facts.is_none() || self.spec.run_options.replace.contains(name));
+            // A host that has lost both its address and its data still has its config. A plain run doesn't go by that,
+            // since it would remove a member that may be alive elsewhere.
+            let has_its_config = self.spec.run_options.goal.starts_over()
+                && facts.is_some_and(|facts| facts.local_view().is_none() && facts.is_configured_as(member));
             // A cloned host answers just as its original does, so only the address tells them apart.
             let is_answering = is_claimed && facts.is_some_and(|facts| facts.answer().is_some());
             // Hosts may have swapped addresses, so the address counts for less on a host that holds another member.
@@ -96,7 +100,8 @@ impl<'a> MemberHostMatcher<'a> {
                 local_view.members.iter().any(|other| other.id != member.id && claims(facts, local_view, other))
             });
             let is_in_place = is_at_address && !holds_another;
-            let signs = [is_answering, is_in_place, is_claimed, is_at_address, is_dialled_there, has_same_name];
+            let signs =
+                [is_answering, is_in_place, is_claimed, is_at_address, is_dialled_there, has_its_config, has_same_name];
             signs.contains(&true).then_some((signs, self.spec.members.contains_key(name)))
         };
         let weighed = self.hosts.iter().rev().filter_map(|(name, facts)| Some((evidence(name, facts)?, name)));

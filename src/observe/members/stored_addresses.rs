@@ -30,11 +30,13 @@ impl ConnectedCluster {
             let name = observed.host.as_deref()?;
             let (host, facts, stored) =
                 (spec.host(name)?, self.observation.host(name)?, observed.member.routable_peer_url()?);
-            let has_own_data =
-                facts.local_view().is_some_and(|own| (own.cluster, own.member) == (seen.id, observed.member.id));
+            let is_its_host = match facts.local_view() {
+                Some(own) => (own.cluster, own.member) == (seen.id, observed.member.id),
+                None => spec.run_options.goal.starts_over() && facts.is_configured_as(&observed.member),
+            };
             // The disks of a healthy member are not always read, and only then is it known where a name leads.
             let is_foreign = facts.disk_facts.is_some() && !facts.answers_to(&stored.address);
-            if !has_own_data || !is_foreign || host.access_address.as_ref() == Some(&stored.address) {
+            if !is_its_host || !is_foreign || host.access_address.as_ref() == Some(&stored.address) {
                 return None;
             }
             Some((observed.member.id, self.who_answers(seen, observed, (name, host, facts), &stored).await))
@@ -66,6 +68,7 @@ impl ConnectedCluster {
         let ask_own = async { self.route(name, None).ok().filter(|_| facts.runs_etcd())?.leadership_epoch().await };
         let (there, here) = tokio::join!(timeout(PROBE_DEADLINE, ask), timeout(PROBE_DEADLINE, ask_own));
         let (status, there) = there.ok().flatten().unwrap_or_default();
+        let answers_only_there = status.is_some() && facts.answer().is_none();
         if status.is_some_and(|status| (status.cluster, status.member) != (cluster.id, observed.member.id)) {
             return AtStoredAddress::Nothing;
         }
@@ -75,6 +78,7 @@ impl ConnectedCluster {
             None => {
                 let settings = facts.instance().map(|found| found.settings()).unwrap_or_default();
                 facts.runs_etcd()
+                    && !answers_only_there
                     && spec.access_address.is_none()
                     && !facts.has_lost_peer_listener()
                     && settings.advertised(Role::Peer).contains(stored)

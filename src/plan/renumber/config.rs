@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::moved::MovedHost;
 use crate::address::Address;
 use crate::etcd::{Role, Settings, Url};
+use crate::model::ObservedMember;
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::member_config::addresses::{Addresses, choose_addresses};
@@ -32,7 +33,9 @@ pub fn choose_destinations<'a>(
     moved: Vec<MovedHost<'a>>,
 ) -> Option<Vec<Move<'a>>> {
     let has_moved = |host: &String| moved.iter().any(|one| one.host.name == host);
-    let staying = inputs.cluster.members.iter().filter(|observed| observed.host.iter().all(|host| !has_moved(host)));
+    let is_there = |observed: &&ObservedMember| inputs.host_of(observed).is_some() || observed.status().is_some();
+    let members = inputs.cluster.members.iter().filter(is_there);
+    let staying = members.filter(|observed| !observed.host.iter().any(has_moved));
     let staying: Vec<Address> =
         staying.filter_map(|observed| Some(observed.member.routable_peer_url()?.address)).collect();
     let listed = |one: &MovedHost<'_>| one.host.spec.stated_address().or(one.host.facts.ssh_address.map(Address::from));

@@ -1,6 +1,6 @@
 //! Deletes a CA's key from a host that leaves, so that it can't be used to get back in.
 
-use crate::model::{BACKUP_ROOT, CaKeyFile, KnownAuthority, Observed};
+use crate::model::{BACKUP_ROOT, CaKeyFile, EtcdInstance, KnownAuthority, Observed};
 use crate::pki::Certificate;
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
@@ -39,8 +39,10 @@ pub fn plan_key_deletions(inputs: &Inputs<'_>, findings: &mut Findings, operatio
             continue;
         }
         let is_retired = has(host.name, |operation| matches!(operation, Operation::Retire(_)));
+        // An etcd that is stopped and disabled has been retired, as the host's other cluster does before this one.
+        let may_run = |other: &EtcdInstance| other.process.is_some() || other.unit.iter().any(|unit| unit.is_enabled);
         let has_other_etcd =
-            !host.facts.basic_facts.other_instances.is_empty() || host.facts.runs_etcd() && !is_retired;
+            host.facts.basic_facts.other_instances.iter().any(may_run) || host.facts.runs_etcd() && !is_retired;
         deletions.extend(plan_key_deletion(inputs, findings, host, has_other_etcd, operations));
     }
     deletions

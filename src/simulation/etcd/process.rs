@@ -135,6 +135,10 @@ impl World {
                 }
             }
         }
+        if let Some((_, url)) = listeners.iter().find(|(_, url)| url.address.is_routable() && !machine.has_address(url))
+        {
+            return Err(format!("listen tcp {url}: bind: cannot assign requested address"));
+        }
         let data_dir = settings.get("data-dir").unwrap().to_owned();
         let (data, fetched_members) = match machine.data.get(&data_dir) {
             Some(data) => (data.clone(), self.fetch_members(host, &settings).unwrap_or_default().1),

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::protobuf::{Fields, Writer, message};
 use super::state::{Command, Entry, MemberData};
-use crate::etcd::MemberId;
+use crate::etcd::{ClusterId, MemberId};
 
 pub const FILE_NAME: &str = "0000000000000000-0000000000000000.wal";
 /// etcd pads each file with zeros to this size. The simulation reports this size, but sends only a few of the zeros.
@@ -84,11 +84,29 @@ pub fn append(data: &mut MemberData, offset: usize, mut bytes: &[u8]) {
         match record.number(1) {
             ENTRY_RECORD => {
                 let change = Fields::of(content.bytes(4));
-                assert_eq!((change.number(2), content.number(3)), (REMOVE, data.log.len() as u64 + 1));
-                data.log.push(Entry { term: content.number(2), command: Command::Remove(MemberId(change.number(3))) });
+                assert_eq!(content.number(3), data.log.len() as u64 + 1);
+                let id = MemberId(change.number(3));
+                let command = match change.number(2) {
+                    REMOVE => Command::Remove(id),
+                    UPDATE => {
+                        let member: serde_json::Value = serde_json::from_slice(change.bytes(4)).unwrap();
+                        assert_eq!(member["id"], id.0);
+                        Command::SetPeerUrls(id, serde_json::from_value(member["peerURLs"].clone()).unwrap())
+                    }
+                    other => panic!("a membership change of kind {other} was appended"),
+                };
+                data.log.push(Entry { term: content.number(2), command });
             }
             STATE_RECORD => (data.term, data.committed) = (content.number(1), content.number(3) as usize),
             _ => {}
         }
     }
+}
+
+/// Takes in the bytes of a new cluster ID. It panics if they change the checksums, since etcd would find the log damaged.
+pub fn replace_cluster_id(data: &mut MemberData, field: &[u8]) {
+    let (before, checksum) = records(data);
+    data.cluster = ClusterId(Fields::of(field).number(2));
+    let (after, new_checksum) = records(data);
+    assert_eq!((after.len(), new_checksum), (before.len(), checksum), "the new cluster ID has damaged the log");
 }

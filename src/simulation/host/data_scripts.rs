@@ -42,7 +42,7 @@ impl Machine {
                 "route" => out.emit(&key, self.address.to_string()),
                 _ => {}
             }
-            if question == "route" && value == self.address.to_string() {
+            if question == "route" && self.addresses().any(|own| value == own.to_string()) {
                 out.emit(&format!("own:{value}"), "");
             }
         }
@@ -104,11 +104,14 @@ impl Machine {
     }
 
     pub fn append_to_log(&mut self, arguments: &[&str]) {
-        let ([file, offset, records, backup, _], stores) = arguments.split_first_chunk().unwrap();
+        let ([file, offset, records, backup, _, _, new_id], stores) = arguments.split_first_chunk().unwrap();
         self.require_stopped(data_dir_of(file));
         stores.iter().for_each(|store| self.copy_data(store, backup));
         let data = self.data.get_mut(data_dir_of(file)).unwrap();
         wal_file::append(data, offset.parse().unwrap(), &BASE64_STANDARD.decode(records).unwrap());
+        if !new_id.is_empty() {
+            wal_file::replace_cluster_id(data, &BASE64_STANDARD.decode(new_id).unwrap());
+        }
     }
 
     pub fn set_aside(&mut self, arguments: &[&str], out: &mut Output) {

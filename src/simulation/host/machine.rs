@@ -32,6 +32,8 @@ impl File {
 pub struct Machine {
     pub name: String,
     pub address: IpAddr,
+    /// An address on another network. The host listens there, but connects from `address`.
+    pub second_address: Option<IpAddr>,
     pub is_on: bool,
     pub boot: u32,
     pub files: BTreeMap<String, File>,
@@ -58,6 +60,7 @@ impl Machine {
         Self {
             name: format!("h{number}"),
             address: [192, 0, 2, number].into(),
+            second_address: None,
             is_on: true,
             boot: 0,
             files: BTreeMap::new(),
@@ -72,6 +75,14 @@ impl Machine {
             rejected_setting: None,
             client_endpoints: None,
         }
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        [self.address].into_iter().chain(self.second_address)
+    }
+
+    pub fn has_address(&self, url: &Url) -> bool {
+        self.addresses().any(|own| url.address.ip() == Some(own))
     }
 
     pub fn lose_power(&mut self) {

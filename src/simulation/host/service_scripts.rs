@@ -55,7 +55,8 @@ impl World {
         let machine = &self.machines[host];
         machine.emit_identity(out);
         out.emit("machine", "x86_64");
-        out.emit("addresses", format!("1: lo inet 127.0.0.1/8\n2: eth0 inet {}/24", machine.address));
+        let addresses: String = machine.addresses().map(|address| format!("\n2: eth0 inet {address}/24")).collect();
+        out.emit("addresses", format!("1: lo inet 127.0.0.1/8{addresses}"));
         out.emit("systemd", "");
         out.emit("debian", "");
         out.emit("tool:apt-get", "/usr/bin/apt-get");

@@ -50,17 +50,17 @@ fn both_clusters_follow_the_replacement_of_a_dead_host_with_no_flags() {
 #[test]
 fn guard_counts_the_events_cluster_whether_or_not_the_inventory_names_it() {
     let lab = kubespray(ALL, ALL, ETCD);
-    lab.guard("h1 --check").exits(0);
+    lab.guard("h1").exits(0);
     lab.on("h3", "systemctl stop etcd-events");
 
     for arguments in ["", "--cluster default", "-e etcd_events_cluster_enabled=false"] {
-        lab.guard(&format!("h1 --check {arguments}")).exits(3).says("h3");
+        lab.guard(&format!("h1 {arguments}")).exits(3).says("h3");
     }
 
-    lab.guard("h3 --check").exits(0);
+    lab.guard("h3").exits(0);
     lab.scaleup("--yes").exits(0);
     assert_both(&lab, ALL);
-    lab.guard("h1 --check -e etcd_events_cluster_enabled=false").exits(0);
+    lab.guard("h1 -e etcd_events_cluster_enabled=false").exits(0);
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_run_for_one_cluster_leaves_the_marks_of_the_other_alone() {
 }
 
 #[test]
-fn shared_certificates_are_renewed_once_and_a_new_ca_serves_both() {
+fn shared_certificates_are_renewed_once_and_a_new_ca_serves_both_until_a_host_leaves() {
     let lab = kubespray(ALL, ALL, ETCD);
     let serial = |port| lab.shown("h2", port, "-serial");
     let old = serial(2379);
@@ -105,6 +105,13 @@ fn shared_certificates_are_renewed_once_and_a_new_ca_serves_both() {
         ALL,
         "test $(grep -c BEGIN /etc/ssl/etcd/ssl/ca.pem) = 1; test -z \"$(find /var/lib/scaleup -name 'ca-rot*')\"",
     );
+
+    list(&lab, "h1 h2");
+    lab.add_group("old_etcd", "h3");
+    lab.scaleup("--yes").exits(0);
+    assert_both(&lab, "h1 h2");
+    assert!(!lab.runs_etcd("h3"));
+    lab.on("h3", "test ! -e /etc/ssl/etcd/ssl/ca/ca.key");
 }
 
 #[test]
@@ -120,19 +127,6 @@ fn both_are_upgraded_though_they_share_one_program() {
         lab.etcdctl_near(host, &events_endpoint(host), "endpoint status").exits(0).says(V3_6);
     }
     assert_both(&lab, ALL);
-}
-
-#[test]
-fn a_host_leaves_both_and_keeps_no_key_of_the_ca() {
-    let lab = kubespray("h1 h2", "h1 h2", ETCD);
-    list(&lab, "h1");
-    lab.add_group("old_etcd", "h2");
-
-    lab.scaleup("--yes").exits(0);
-
-    assert_both(&lab, "h1");
-    assert!(!lab.runs_etcd("h2"));
-    lab.on("h2", "test ! -e /etc/ssl/etcd/ssl/ca-key.pem");
 }
 
 #[test]

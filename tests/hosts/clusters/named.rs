@@ -53,7 +53,7 @@ fn one_approval_grows_both_and_each_client_gets_the_members_of_its_own_cluster()
     list(&lab, "h1, h3", "h2, h4", true);
     lab.add_group("masters", "h1, h2");
 
-    lab.on_terminal("", "no").exits(3).says("join h3").says("join h4");
+    lab.on_terminal("", "no").exits(3).says("10.77.0.13").says("10.77.0.14");
     lab.assert_voters("h1");
     lab.on_terminal("", "yes").exits(0);
 

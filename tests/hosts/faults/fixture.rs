@@ -6,8 +6,8 @@ use super::fault::Fault;
 use super::scenarios::Scenario;
 use crate::support::*;
 
-const STATE: &str = "etc/etcd etc/default/etcd etc/systemd/system/etcd* etc/systemd/system/*.wants/etcd* var/lib/etcd \
-                     var/lib/scaleup var/backups/scaleup etc/etcd.env etc/ssl/etcd usr/local/bin/etcd* etc/kubernetes";
+const STATE: &str = "etc/etcd etc/default/etcd etc/systemd/system/etcd* etc/systemd/system/*.wants/etcd* var/lib/etcd* \
+                     var/lib/scaleup var/backups/scaleup etc/etcd*.env etc/ssl/etcd usr/local/bin/etcd* etc/kubernetes";
 /// In a trial that fills a disk, these folders are put on one small disk.
 const ON_DISK: &str = "etc/etcd var/lib/etcd var/lib/scaleup var/backups";
 const HALT: &str = "! systemctl -q is-active kubelet || systemctl stop kubelet
@@ -58,7 +58,7 @@ impl<'a> ScenarioLab<'a> {
         }
         self.on_all(
             "systemctl daemon-reload; systemctl reset-failed
-             for unit in etcd etcd_container kubelet; do ! systemctl -q is-enabled $unit 2>/dev/null || systemctl start --no-block $unit; done",
+             for unit in etcd etcd-events etcd_container kubelet; do ! systemctl -q is-enabled $unit 2>/dev/null || systemctl start --no-block $unit; done",
         );
         lab.sh("rm -rf missed pki etcd-ca-bundle.crt*; cp -a pki.saved pki").exits(0);
         self.scenario

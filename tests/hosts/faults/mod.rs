@@ -7,7 +7,9 @@
 //! `make test-all` runs a sample of the trials, and `make soak` runs them all. Set `SEED` to make other random choices,
 //! and `TRIAL` to run only the trials whose names contain that text.
 
+mod addresses;
 mod clients;
+mod clusters;
 mod fault;
 mod fixture;
 mod guard;
@@ -107,6 +109,9 @@ scenario_tests! {
     remove: scenarios::REMOVE,
     replace: scenarios::REPLACE,
     restore: scenarios::RESTORE,
+    renumber: addresses::RENUMBER,
+    renumber_and_recover: addresses::RENUMBER_AND_RECOVER,
+    replace_with_events: clusters::REPLACE_WITH_EVENTS,
     defrag: rolling::DEFRAG,
     encrypt: rolling::ENCRYPT,
     relocate: rolling::RELOCATE,

@@ -70,7 +70,8 @@ impl Example {
 
     #[track_caller]
     pub fn check(&self, lab: &Lab, run: &CommandOutput) {
-        let output = run.stdout.replace(LAB_NETWORK, DOCS_NETWORK).replace(lab.dir.path().to_str().unwrap(), "/root");
+        let output = run.stdout.replace(LAB_NETWORK, DOCS_NETWORK).replace("10.78.0.", "198.51.100.");
+        let output = output.replace(lab.dir.path().to_str().unwrap(), "/root");
         // On a terminal, the line for a task disappears when the task ends. The manual leaves those lines out too.
         let output = Regex::new(r"(?m)^  [a-z_]+ +\w+: [A-Z].*\n").unwrap().replace_all(&output, "");
         let mut page = std::fs::read_to_string(&self.path).unwrap();

@@ -177,3 +177,23 @@ fn kubeadm() {
     lab.start_kubeadm_control_plane();
     Example::of("kubeadm", 1).run(&lab, 0);
 }
+
+#[test]
+fn clusters() {
+    let lab = created("h1 h2", 1, "");
+    lab.write("hosts", &format!("[etcd]\netcd2 ansible_host={}\n", ip("h2")));
+    lab.scaleup("--yes").exits(0);
+    Example::of("clusters", 1).run(&lab, 0);
+}
+
+#[test]
+fn addresses() {
+    let lab = three_members("h1 h2 h3", "");
+    lab.add_old_network("h1 h2 h3");
+    lab.write("hosts", &lab.read("hosts").replace("10.77.0.13", &format!("10.77.0.13 ip={}", old_ip("h3"))));
+    lab.scaleup("--yes").exits(0);
+    lab.stop_etcd("h3");
+    lab.take_old_address_from("h1 h2 h3");
+    Example::of("addresses", 1).run(&lab, 0);
+    assert_serves(&lab, THREE);
+}

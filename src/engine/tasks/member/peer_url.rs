@@ -12,6 +12,9 @@ use crate::gate::CHANGE_TIMEOUT;
 use crate::gate::PollError;
 use crate::gate::Request;
 use crate::gate::poll;
+use crate::host::Host;
+use crate::model::HostFacts;
+use crate::pki::Identity;
 use crate::plan::Operation;
 use crate::problem::{Problem, Result};
 
@@ -77,9 +80,23 @@ async fn reach(run: &Run<'_>, from: &str, url: &Url) -> Result<()> {
     let connected = run.inputs.connected;
     let found = connected.hosts.get(from).zip(connected.observation.host(from));
     let (host, facts) = found.ok_or_else(|| Problem::new("this host can't be observed").at(from))?;
-    let route = Route::as_peer(&host.network, url, &facts.peer.trust, connected.keyring.identity(from, Role::Peer))?;
+    let renewed = peer_identity(host, facts).await?;
+    let identity = renewed.as_ref().or(connected.keyring.identity(from, Role::Peer));
+    let route = Route::as_peer(&host.network, url, &facts.peer.trust, identity)?;
     route.version().await.map(drop).map_err(|error| {
         Problem::new(format!("{from} can't reach this member at {url}: {error}"))
             .remedy("Each peer certificate must name the address that its host sends from: see etcd_cert_alt_names.")
     })
+}
+
+/// Reads a member's peer certificate and key as they are now, since an earlier operation may have renewed them.
+async fn peer_identity(host: &Host, facts: &HostFacts) -> Result<Option<Identity>> {
+    let path = |setting: &str| {
+        let instance = facts.instance()?;
+        Some(instance.readable_path(instance.settings().get(&Role::Peer.key(setting))?))
+    };
+    let Some((certificate, key)) = path("cert-file").zip(path("key-file")) else { return Ok(None) };
+    let files = host.read_files(&[&certificate, &key]).await?;
+    let pair = files.get(&certificate).zip(files.get(&key));
+    Ok(pair.and_then(|(certificate, key)| Identity::parse(&certificate.content, &key.content).ok()))
 }

@@ -32,7 +32,7 @@ pub async fn config_edits(target: &Target<'_>) -> Result<Vec<PendingFile>> {
         let gone = renumbering.replacements.iter().filter(|(old, _)| old.ip().is_some() && !roll.settings.is_empty());
         gone.for_each(|(old, new)| substitutions.replace(old, new));
         let own_files = new.iter_mut().filter(|(file, _)| unit.own_files.iter().any(|own| own.path == ***file));
-        own_files.for_each(|(_, text)| *text = substitutions.apply(text));
+        own_files.for_each(|(_, text)| *text = outside_paths(text, &substitutions));
     }
     // If a setting is given both as a flag and as a variable, rewriting the file leaves it in one place.
     let has_doubles = !unit.doubled_settings.is_empty() && !unit.config_format.is_env_file();
@@ -69,6 +69,14 @@ fn settings_to_write(operation: &Operation, roll: &Roll, unit: &Unit) -> Setting
     let names_old_address = |value: &str| renumbering.replacements.keys().any(|old| value.contains(&old.to_string()));
     let kept = unit.settings.filtered(|key, value| names_old_address(value) && unit.fixed_settings.get(key).is_none());
     kept.overlaid_with(&roll.changed_settings())
+}
+
+/// Applies `substitutions` to every word but the paths, since a file or a folder may be named after an address.
+fn outside_paths(text: &str, substitutions: &Substitutions) -> String {
+    let replace = |word: &str| {
+        if word.contains('/') && !word.contains("://") { word.to_owned() } else { substitutions.apply(word) }
+    };
+    text.split_inclusive(char::is_whitespace).map(replace).collect()
 }
 
 fn with_word_replaced(text: &str, old: &str, new: &str) -> String {

@@ -37,8 +37,14 @@ pub async fn identity<'t>(run: &Run<'_>, target: &'t Target<'_>, role: Role) -> 
     let is_shared = target.config.client.tls.as_ref().is_some_and(|client| client.cert_file == tls.cert_file);
     let role = if is_shared && matches!(tls.provision, Provision::Issue { .. }) { Role::Client } else { role };
     let choose = async || {
-        let is_issued = matches!(tls.provision, Provision::Issue { .. });
-        let present = if is_issued { present(target, tls).await? } else { None };
+        // A new member may keep the certificate of another etcd on its host, which was not read with the members'.
+        let is_unread = matches!(tls.provision, Provision::Keep)
+            && run.inputs.connected.keyring.identity(target.host_name(), role).is_none();
+        let present = if is_unread || matches!(tls.provision, Provision::Issue { .. }) {
+            present(target, tls).await?
+        } else {
+            None
+        };
         let [server, peer] = &target.progress.certificates.issuing;
         let issued = OptionFuture::from(role.pick(server, peer).take()).await.and_then(|issued| issued.ok()?);
         let sources = (run.inputs.spec, &run.inputs.connected.keyring);

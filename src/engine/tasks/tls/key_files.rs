@@ -24,7 +24,7 @@ pub fn provide(
 ) -> Result<Option<Identity>> {
     let Some(tls) = &config.endpoint(role).tls else { return Ok(None) };
     match &tls.provision {
-        Provision::Keep => Ok(keyring.identity(&config.host, role).cloned()),
+        Provision::Keep => Ok(keyring.identity(&config.host, role).cloned().or_else(|| at_hand.into_iter().next())),
         Provision::Supplied => {
             Ok(spec.host(&config.host).and_then(|spec| spec.certificates.as_ref()?.identity(role).cloned()))
         }

@@ -52,7 +52,7 @@ impl Selection {
         }
         report.warnings(&spec::inventory_warnings(&inventory));
         let (is_alone, mut warned_of) = (selected.len() == 1, Vec::new());
-        let select = |ListedCluster { name, spec }| {
+        let select = |ListedCluster { name, spec, .. }| {
             for warning in spec.iter().flat_map(|spec| &spec.warnings) {
                 if !warned_of.contains(warning) {
                     warned_of.push(warning.clone());

@@ -47,6 +47,8 @@ pub enum AtStoredAddress {
     Itself,
     /// Another process with this member's identity. The member's host is a copy of that one's.
     Original,
+    /// Something takes connections there, but it can't be told whether that is the member's own etcd.
+    Unknown,
 }
 
 /// A registered member, and the inventory host that it belongs to.

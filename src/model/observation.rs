@@ -7,7 +7,7 @@ use crate::address::Address;
 use crate::etcd::database::Summary;
 use crate::etcd::integrity::Storage;
 use crate::etcd::wal::{Damage, Log};
-use crate::etcd::{Answer, AuthStatus, ClusterId, Member, MemberId, Metrics, Role, Settings, Version};
+use crate::etcd::{Answer, AuthStatus, ClusterId, Member, MemberId, Metrics, Role, Settings, Url, Version};
 use crate::model::{
     BasicFacts, CaKeyFile, CaRotation, ClientFacts, Cluster, CreateFacts, DataFolder, DiskFacts, EtcdInstance,
     Firewall, InstallerFiles, NoCluster, Rolling, Runtime, Unfinished,
@@ -312,6 +312,14 @@ impl HostFacts {
     /// Like `owns`, but it also accepts a name that resolves to this host.
     pub fn answers_to(&self, address: &Address) -> bool {
         self.owns(address) || self.disk_facts.as_ref().is_some_and(|found| found.own_addresses.contains(address))
+    }
+
+    /// Returns the routable peer URL of this host's `member`. Of several, it is the one at the `stated` address, or else
+    /// one that the host has.
+    pub fn stored_peer_url(&self, member: &Member, stated: Option<Address>) -> Option<Url> {
+        let urls = member.peer_urls.iter().filter_map(|url| url.parse::<Url>().ok());
+        let routable = urls.filter(|url| url.address.is_routable());
+        routable.min_by_key(|url| (stated.as_ref() != Some(&url.address), !self.owns(&url.address)))
     }
 
     /// Whether its etcd has the name and the peer URL of `member`, whatever data it has.

@@ -24,7 +24,7 @@ use self::identify::member_hosts::MemberHostMatcher;
 pub use self::identify::member_hosts::identify_offline;
 pub use self::keyring::Keyring;
 pub use self::members::status::ELECTION_TIMEOUT;
-use self::members::stored_addresses::is_in_doubt;
+use self::members::stored_addresses::may_have_moved_from;
 use crate::address::Address;
 use crate::etcd::{Alarm, Role, Url};
 use crate::host::{Connections, DiskQuery, Host, StoredData};
@@ -252,7 +252,7 @@ impl Observation {
             let stored = facts.local_view().and_then(|own| own.own_record()?.routable_peer_url());
             let is_configured_so = |url: &Url| settings.advertised(Role::Peer).contains(url);
             Some(
-                stored.is_some_and(|url| is_in_doubt(member, facts, &url) || !is_configured_so(&url))
+                stored.is_some_and(|url| may_have_moved_from(member, facts, &url) || !is_configured_so(&url))
                     || facts.has_lost_peer_listener()
                     || member.stated_version().is_some_and(|version| Some(version) != facts.version())
                     || member.image.is_some() && image.is_some() && member.image.as_deref() != image

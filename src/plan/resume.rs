@@ -3,7 +3,7 @@
 use super::{Blocker, Operation, Plan, plan};
 use crate::etcd::ClusterId;
 use crate::etcd::wal::Log;
-use crate::model::{Cluster, Observation, Renumbered, Unfinished};
+use crate::model::{Cluster, HostFacts, Observation, Renumbered, Unfinished};
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::{awaited_voter, is_running};
 use crate::plan::recovery::blocker::RecoveryBlocker;
@@ -34,12 +34,9 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
     let mark = marks(observation).fold(Unfinished::default(), Unfinished::merged);
     let (mut run_options, mut notices) = (spec.run_options.clone(), Vec::new());
 
-    let renumbered = marks(observation).filter_map(|mark| mark.renumbered).find(|one| has_new_id(*one, observation));
-    if let Some(Renumbered { old_cluster_id, .. }) = renumbered {
-        run_options
-            .replace
-            .extend(hosts_of(old_cluster_id, observation).filter(|host| spec.members.contains_key(host)));
-    }
+    let mut attempts = marks(observation).filter_map(|mark| mark.renumbered.as_ref());
+    let renumbered = attempts.find(|one| has_new_id(one, observation));
+    run_options.replace.extend(renumbered.into_iter().flat_map(|one| left_with_old_id(one, spec, observation)));
     let done = match &run_options.goal {
         Goal::Recover => (mark.is_recovering && can_regrow(spec, observation, renumbered)).then(|| {
             Problem::new(
@@ -72,21 +69,28 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
     Some(Resumption { run_options, run_state, notices })
 }
 
-fn hosts_of(cluster: ClusterId, observation: &Observation) -> impl Iterator<Item = String> {
-    let hosts = observation.known_hosts();
-    let own = hosts.filter(move |(_, facts)| facts.local_view().is_some_and(|own| own.cluster == cluster));
-    own.map(|(name, _)| name.to_owned())
+fn holds_data_of(cluster: ClusterId, facts: &HostFacts) -> bool {
+    facts.local_view().is_some_and(|own| own.cluster == cluster)
 }
 
 /// Whether the survivor has been given the new cluster ID.
-fn has_new_id(renumbered: Renumbered, observation: &Observation) -> bool {
-    hosts_of(renumbered.new_cluster_id, observation).next().is_some()
+fn has_new_id(renumbered: &Renumbered, observation: &Observation) -> bool {
+    observation.known_hosts().any(|(_, facts)| holds_data_of(renumbered.new_cluster_id, facts))
+}
+
+/// Returns the wanted hosts that a recovery has stopped, and that have yet to be rebuilt with the new cluster ID.
+fn left_with_old_id(renumbered: &Renumbered, spec: &ClusterSpec, observation: &Observation) -> Vec<String> {
+    let is_left = |host: &&String| {
+        let facts = observation.host(host).filter(|_| spec.members.contains_key(*host));
+        facts.is_some_and(|facts| holds_data_of(renumbered.old_cluster_id, facts) && !facts.serves())
+    };
+    renumbered.former_peers.iter().filter(is_left).cloned().collect()
 }
 
 /// Whether the cluster can grow back without another recovery. That is false if quorum has been lost again.
-fn can_regrow(spec: &ClusterSpec, observation: &Observation, renumbered: Option<Renumbered>) -> bool {
+fn can_regrow(spec: &ClusterSpec, observation: &Observation, renumbered: Option<&Renumbered>) -> bool {
     // Until the data with the old ID has been given up, the hosts seem to hold two clusters.
-    let is_recovered = |one: Renumbered| observation.cluster.as_ref().is_ok_and(|seen| seen.id == one.new_cluster_id);
+    let is_recovered = |one: &Renumbered| observation.cluster.as_ref().is_ok_and(|seen| seen.id == one.new_cluster_id);
     if renumbered.is_some_and(|one| !is_recovered(one)) {
         return true;
     }
@@ -153,8 +157,12 @@ pub fn mark_for(inputs: &Inputs<'_>, plan: &Plan) -> Option<Unfinished> {
     let mut restores = marks(inputs.observation).filter_map(|mark| mark.restored.clone());
     mark.restored = restores.find(|restored| restored.cluster_id == cluster.id.to_string());
     mark.is_recovering |= matches!(run_options.goal, Goal::Recover);
-    let mut attempts = marks(inputs.observation).filter_map(|mark| mark.renumbered);
-    let new_id = plan.new_identity().map(|new| Renumbered { old_cluster_id: cluster.id, new_cluster_id: new.cluster });
+    let mut attempts = marks(inputs.observation).filter_map(|mark| mark.renumbered.clone());
+    let new_id = plan.new_identity().map(|new| Renumbered {
+        old_cluster_id: cluster.id,
+        new_cluster_id: new.cluster,
+        former_peers: new.former_peers.clone(),
+    });
     mark.renumbered = new_id.or_else(|| attempts.find(|one| one.new_cluster_id == cluster.id));
     // The old addresses of a copy are the original's, and clients that list them must stay with the original.
     mark.is_copy |= cluster.has_copies() && run_options.goal.starts_over();

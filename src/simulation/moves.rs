@@ -39,21 +39,21 @@ fn recovery(members: &[usize], variables: &str) -> Command {
 }
 
 pub fn move_to_another_network() -> Job {
-    let mut world = cluster(THREE, CURRENT, TLS);
+    let mut world = cluster(THREE, CURRENT, PLAIN);
     (0..3).for_each(|host| world.machines[host].second_address = Some(new_address(host)));
-    until_moved(Job::new(world, Command::new(THREE, &[], &format!("{TLS}\n{NEW_IPS}"))))
+    until_moved(Job::new(world, Command::new(THREE, &[], &format!("{PLAIN}\n{NEW_IPS}"))))
 }
 
 pub fn move_a_member_that_lost_its_address() -> Job {
-    let mut world = cluster(THREE, CURRENT, PLAIN);
+    let mut world = cluster(THREE, CURRENT, TLS);
     renumber(&mut world, &[1]);
-    until_moved(Job::new(world, Command::new(THREE, &[], PLAIN)))
+    until_moved(Job::new(world, Command::new(THREE, &[], TLS)))
 }
 
 pub fn recover_at_new_addresses() -> Job {
-    let mut world = cluster(THREE, CURRENT, PLAIN);
-    renumber(&mut world, &[0, 1, 2]);
-    until_moved(Job::new(world, recovery(THREE, &format!("{PLAIN}\n{NEW_IPS}"))))
+    let mut world = cluster(&[1, 2], CURRENT, PLAIN);
+    renumber(&mut world, &[0, 1]);
+    until_moved(Job::new(world, recovery(&[1, 2], &format!("{PLAIN}\n{NEW_IPS}"))))
 }
 
 pub fn restore_at_new_addresses() -> Job {

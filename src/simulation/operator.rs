@@ -23,8 +23,8 @@ pub struct SimulatedOperator {
     pub transcript: RefCell<Vec<String>>,
     /// The playbooks that have been run.
     pub playbooks: RefCell<BTreeSet<OperationKind>>,
-    /// Whether the last plan recovers or restores without a member that still runs. Such a plan warns that the host is
-    /// left out, and a careful operator says no.
+    /// Whether the last plan recovers or restores without a member that still runs, or that would keep the old cluster
+    /// ID. Such a plan warns that the host is left out, and a careful operator says no.
     objects: Cell<bool>,
 }
 
@@ -70,7 +70,9 @@ impl Operator for SimulatedOperator {
         let own = world.machines.iter().enumerate().filter(|(host, _)| !world.checks.originals.contains(host));
         let running = own.flat_map(|(_, machine)| &machine.process).filter(|one| is_old(one.cluster));
         let starts_over = plan.has(OperationKind::Recover) || plan.has(OperationKind::Restore);
-        self.objects.set(starts_over && stops < running.count());
+        let is_left_out = |warning: &Problem| warning.cause.starts_with("left out:");
+        let stops_short = plan.stops_short || plan.warnings.iter().any(is_left_out);
+        self.objects.set(starts_over && (stops < running.count() || plan.has(OperationKind::Renumber) && stops_short));
         let steps = plan.operations.iter().map(|operation| format!("{} {}", operation.kind(), operation.subject()));
         self.transcript.borrow_mut().push(format!("plan: {}", steps.collect::<Vec<_>>().join(", ")));
     }

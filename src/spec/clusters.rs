@@ -26,6 +26,8 @@ pub struct ClusterName(String);
 #[derive(Clone)]
 pub struct ListedCluster {
     pub name: ClusterName,
+    /// Its etcd hosts and its clients. They are known even if there is no spec.
+    pub hosts: BTreeSet<String>,
     pub spec: Result<ClusterSpec, Vec<Problem>>,
 }
 
@@ -68,11 +70,12 @@ pub fn read_clusters(inventory: &Arc<Inventory>) -> Result<Vec<ListedCluster>, V
         let mut clusters = Vec::new();
         for (name, groups) in &by_name {
             let required = if by_name.len() > 1 { require_member(name, groups) } else { Ok(()) };
-            match required.and_then(|()| read_spec(inventory, name, groups)) {
-                Ok(specs) => clusters
-                    .extend(specs.into_iter().map(|spec| ListedCluster { name: spec.name.clone(), spec: Ok(spec) })),
-                Err(problems) => clusters.push(ListedCluster { name: name.clone(), spec: Err(problems) }),
-            }
+            let hosts: BTreeSet<String> =
+                groups.etcd_hosts().union(&groups.clients).map(|host| (*host).to_owned()).collect();
+            let spec = required.and_then(|()| read_spec(inventory, name, groups));
+            let events = spec.as_ref().ok().and_then(|main| main.events_cluster(inventory));
+            clusters.push(ListedCluster { name: name.clone(), hosts: hosts.clone(), spec });
+            clusters.extend(events.map(|spec| ListedCluster { name: name.for_events(), hosts, spec }));
         }
         require_distinct_names(&clusters).map_err(|problem| vec![problem])?;
         keep_apart_on_shared_machines(&mut clusters);
@@ -159,7 +162,7 @@ fn keep_apart_on_shared_machines(clusters: &mut [ListedCluster]) {
             by_machine.entry(member.access.machine()).or_default().push(listing);
         }
     }
-    for ListedCluster { name, spec: outcome } in clusters {
+    for ListedCluster { name, spec: outcome, .. } in clusters {
         let Ok(spec) = outcome else { continue };
         let mut problems = Vec::new();
         for (host, member) in spec.members.iter_mut().chain(&mut spec.leaving) {
@@ -183,7 +186,6 @@ fn keep_apart_on_shared_machines(clusters: &mut [ListedCluster]) {
 impl MemberSpec {
     /// Returns the ports that the inventory gives, or else etcd's default ports.
     fn expected_ports(&self) -> Vec<u16> {
-        let stated: Vec<u16> = [self.client_port, self.peer_port].into_iter().flatten().collect();
-        if stated.is_empty() { Role::BOTH.map(Role::default_port).into() } else { stated }
+        Role::BOTH.map(|role| role.pick(self.client_port, self.peer_port).unwrap_or(role.default_port())).into()
     }
 }

@@ -100,16 +100,16 @@ fn extra_variables(value: &Value) -> Result<(Settings, Vec<String>)> {
 impl ClusterSpec {
     /// Returns the spec of the events cluster, which has the same hosts as this one. Returns `None` if the inventory
     /// doesn't enable it, or if its ports have already selected that cluster as the only one.
-    pub(super) fn events_cluster(&self, reader: &mut Reader, inventory: &Arc<Inventory>) -> Option<Self> {
-        let scopes: Vec<HostScope> = self.members.keys().filter_map(|host| HostScope::new(inventory, host)).collect();
+    pub(super) fn events_cluster(&self, inventory: &Arc<Inventory>) -> Option<Result<Self, Vec<Problem>>> {
         let has_events_port = |host: &MemberSpec| {
             host.client_port == Some(EVENTS_CLIENT_PORT) || host.peer_port == Some(EVENTS_PEER_PORT)
         };
-        if !reader.shared(&scopes, var::EVENTS_CLUSTER, reader::boolean)? || self.members.values().any(has_events_port)
-        {
+        if !self.has_events_cluster || self.members.values().any(has_events_port) {
             return None;
         }
+        let mut reader = Reader::default();
         let mut events = Self {
+            has_events_cluster: false,
             name: self.name.for_events(),
             holds_events_of: Some(self.name.clone()),
             auth: AuthSpec::default(),
@@ -120,10 +120,10 @@ impl ClusterSpec {
         events.backup.iter_mut().for_each(|backup| backup.cluster = events.name.clone());
         events.leaving.retain(|_, host| !host.is_bootstrap);
         for (name, host) in events.members.iter_mut().chain(&mut events.leaving) {
-            *host = host.for_events(reader, &HostScope::new(inventory, name)?);
+            *host = host.for_events(&mut reader, &HostScope::new(inventory, name)?);
         }
         events.clients.values_mut().for_each(|client| *client = client.for_events());
-        Some(events)
+        Some(reader.finish(events))
     }
 }
 

@@ -63,6 +63,8 @@ pub struct ClusterSpec {
     pub name: ClusterName,
     /// For kubespray's events cluster, the main cluster that has the same hosts.
     pub holds_events_of: Option<ClusterName>,
+    /// Whether the inventory enables an events cluster beside this one.
+    pub has_events_cluster: bool,
     /// The wanted members, sorted by inventory name so that the order in the file never matters.
     pub members: BTreeMap<String, MemberSpec>,
     pub leaving: BTreeMap<String, MemberSpec>,
@@ -121,12 +123,7 @@ pub fn inventory_warnings(inventory: &Inventory) -> Vec<Problem> {
     [inventory.warnings.clone(), groups::misspelt_groups(inventory)].concat()
 }
 
-/// Returns the spec of one cluster, and then that of its events cluster if it has one.
-fn read_spec(
-    inventory: &Arc<Inventory>,
-    name: &ClusterName,
-    groups: &Groups<'_>,
-) -> Result<Vec<ClusterSpec>, Vec<Problem>> {
+fn read_spec(inventory: &Arc<Inventory>, name: &ClusterName, groups: &Groups<'_>) -> Result<ClusterSpec, Vec<Problem>> {
     let mut spec = ClusterSpec { name: name.clone(), ..ClusterSpec::default() };
     let scopes: Vec<HostScope> = scopes_within_limit(inventory, &groups.wanted);
     if scopes.is_empty() {
@@ -202,9 +199,9 @@ fn read_spec(
     let scopes: Vec<HostScope> = spec.hosts().filter_map(|(host, _)| HostScope::new(inventory, host)).collect();
     spec.is_unmanaged =
         reader.shared(&scopes, variables::MANAGEMENT_STATE, |value| reader::one_of(value, &states)).unwrap_or(false);
-    let events = spec.events_cluster(&mut reader, inventory);
+    spec.has_events_cluster = reader.shared(&scopes, variables::EVENTS_CLUSTER, reader::boolean).unwrap_or(false);
     spec.warnings.extend(reader.take_warnings());
-    reader.finish([spec].into_iter().chain(events).collect())
+    reader.finish(spec)
 }
 
 /// Returns the scopes of the first `MAX_ETCD_HOSTS` hosts. An inventory with more is refused, but the mistakes in those

@@ -52,6 +52,7 @@ fn two_clusters_on_one_machine_need_their_own_ports() {
     let shared =
         "[etcd]\na ansible_host=192.0.2.1 etcd_cluster_name=blue\nb ansible_host=192.0.2.1 etcd_cluster_name=green";
     with_groups(shared).rejects("-i hosts status --cluster blue", &["same machine as b in green", "etcd_client_port"]);
+    with_groups(&format!("{shared} etcd_client_port=3379")).rejects("-i hosts status --cluster blue", &["port 2380"]);
 }
 
 #[test]
@@ -65,4 +66,15 @@ fn a_mistake_in_one_cluster_does_not_stop_the_other() {
     let (status, _, stderr) = workdir.run("-i hosts status");
     assert_eq!(status, 2, "{stderr}");
     assert!(stderr.contains("[green]") && stderr.contains("etcd_client_port") && stderr.contains("[blue]"), "{stderr}");
+}
+
+#[test]
+fn a_mistake_in_a_cluster_that_is_left_out_is_not_reported() {
+    let broken = with_groups(&format!("{TWO} etcd_client_port=none"));
+    let events = with_groups("[etcd]\na.example.com etcd_events_cluster_enabled=true etcd_events_data_dir=relative");
+    for (workdir, arguments) in [(&broken, "--limit a.example.com"), (&events, "--cluster default")] {
+        let (status, _, stderr) = workdir.run(&format!("-i hosts --dry-run {arguments}"));
+        assert!(status == 3 && stderr.contains("/nonexistent"), "{stderr}");
+    }
+    events.rejects("-i hosts status --cluster events", &["etcd_events_data_dir"]);
 }

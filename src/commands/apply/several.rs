@@ -11,6 +11,7 @@ use crate::host::Connections;
 use crate::problem::Problem;
 use crate::reconcile::{Context, Ending, Failure, Policy, ShownPlan, reconcile, show_plan};
 use crate::report::Report;
+use crate::spec::ListedCluster;
 use crate::spec::{ClusterName, ClusterSpec, Maintenance};
 use crate::wording::{choices, enumerated};
 
@@ -73,7 +74,12 @@ fn require_unambiguous_flags(invocation: &Invocation<'_>, selection: &Selection)
 fn narrow(invocation: &Invocation<'_>, selection: &mut Selection) -> Result<(), Stop> {
     if let Some(pattern) = &invocation.sources.limit {
         let chosen = selection.inventory.select(pattern).map_err(|problem| Stop::mistaken(problem.at("--limit")))?;
-        selection.clusters.retain(|cluster| cluster.spec.iter().all(|spec| spec.has_any_of(&chosen)));
+        let is_chosen = |listed: &&ListedCluster| match &listed.spec {
+            Ok(spec) => spec.has_any_of(&chosen),
+            Err(_) => listed.hosts.iter().any(|host| chosen.contains(host.as_str())),
+        };
+        let names: Vec<_> = selection.listed.iter().filter(is_chosen).map(|listed| listed.name.clone()).collect();
+        selection.clusters.retain(|cluster| names.contains(&cluster.name));
         if selection.clusters.is_empty() {
             let problem = Problem::new("the pattern matches none of the etcd hosts").at("--limit");
             return Err(Stop::mistaken(

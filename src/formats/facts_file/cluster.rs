@@ -70,6 +70,7 @@ enum AtStoredAddressV1 {
     Nothing,
     Itself,
     Original,
+    Unknown,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -53,10 +53,12 @@ pub struct Unfinished {
 }
 
 /// The cluster's ID before and after a recovery at new addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Renumbered {
     pub old_cluster_id: ClusterId,
     pub new_cluster_id: ClusterId,
+    /// The hosts that the recovery has stopped, and whose data with the old ID is to be given up.
+    pub former_peers: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -194,7 +194,11 @@ pub fn check_unreachable_hosts(inputs: &Inputs<'_>, findings: &mut Findings) {
                 findings.warn(note("not cleaned up", &(remedy + advice_on_key_left_behind(inputs))));
             }
             (true, None) if !matches!(inputs.spec.run_options.goal, Goal::Converge) => {
-                findings.warn(note("left out", "Once this host is back or rebuilt, run scaleup without `recover`."));
+                let remedy = format!(
+                    "Once this host is back or rebuilt, run scaleup without `recover`. After a restore or a change of \
+                     addresses, add --replace {name}."
+                );
+                findings.warn(note("left out", &remedy));
             }
             (true, Some(observed)) if observed.status().is_none() => {
                 findings.refuse(PreflightBlocker::MissingMember(problem))

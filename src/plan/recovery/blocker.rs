@@ -33,6 +33,10 @@ pub enum RecoveryBlocker {
         /// A line for each host, with its old address.
         hosts: Vec<String>,
     },
+    MayBeCopy {
+        host: String,
+        address: Address,
+    },
     OriginalStillRuns {
         /// Each copied host, with the address of its original.
         copies: Vec<(String, Address)>,
@@ -95,6 +99,17 @@ impl RecoveryBlocker {
                  addresses still lead to the hosts through NAT, set etcd_access_address for each.",
             )
             .evidence(hosts.clone()),
+            Self::MayBeCopy { host, address } => on(
+                host,
+                format!(
+                    "the cluster knows this member at {address}, which its host doesn't have, and scaleup can't tell \
+                     whether what answers there is this member or its original"
+                ),
+                &format!(
+                    "If {address} leads to this host through NAT, set etcd_access_address to it, or open etcd's client \
+                     port there. If this host is a copy, stop etcd on it and run `scaleup recover`."
+                ),
+            ),
             Self::OriginalStillRuns { copies, has_originals } => {
                 let hosts = || copies.iter().map(|(host, _)| host);
                 let way_on = if *has_originals {

@@ -189,6 +189,10 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
         (published.peer_urls, published.client_urls) =
             (vec![new.peer_url.to_string()], config.client.advertise_urls.clone());
     }
+    // The next plan gives up the data that has the old cluster ID, as `--replace` would.
+    let mut spec = inputs.spec.clone();
+    spec.run_options.replace.extend(new_identity.iter().flat_map(|new| new.former_peers.clone()));
+    let regrowth = predict_regrowth(&Inputs { spec: &spec, ..*inputs }, *host, published, version, is_corrupt);
     let log_damage = host.facts.storage.as_ref().and_then(|one| one.log_damage.as_ref()).map(Damage::to_string);
     let replays_log = *replays_log;
     operations.push(Operation::Recover(ForceSingleMember {
@@ -200,7 +204,7 @@ pub fn plan_recovery(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Pla
         lost_entries,
         new_identity,
     }));
-    Some(followed_by(findings, operations, 1, predict_regrowth(inputs, *host, published, version, is_corrupt)))
+    Some(followed_by(findings, operations, 1, regrowth))
 }
 
 fn refuse_changing_databases(inputs: &Inputs<'_>, findings: &mut Findings) {

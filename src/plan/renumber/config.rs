@@ -47,9 +47,12 @@ pub fn choose_destinations<'a>(
 impl<'a> Move<'a> {
     fn choose(findings: &mut Findings, moved: MovedHost<'a>, others: &[Address]) -> Option<Self> {
         let (facts, settings) = (moved.host.facts, moved.configured());
-        let own = |urls: Vec<Url>| {
-            urls.into_iter().map(|url| url.address).find(|address| address.is_routable() && facts.answers_to(address))
+        // A copy may resolve its stored name to itself, but that name is the original's.
+        let is_usable = |address: &Address| {
+            let is_given_up = !moved.keeps_stored_url && moved.has_lost_address && *address == moved.stored.address;
+            address.is_routable() && facts.answers_to(address) && !is_given_up
         };
+        let own = |urls: Vec<Url>| urls.into_iter().map(|url| url.address).find(is_usable);
         let listener = own(settings.listeners(Role::Peer));
         let mut to = choose_addresses(findings, moved.host, own(settings.advertised(Role::Peer)), others)?;
         if moved.keeps_stored_url {

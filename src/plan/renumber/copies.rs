@@ -7,7 +7,7 @@ use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::is_to_be_rebuilt;
 use crate::plan::recovery::blocker::RecoveryBlocker;
 use crate::plan::recovery::plan_stops;
-use crate::plan::{Plan, Planned};
+use crate::plan::{Blocker, OperationKind, Plan, Planned};
 use crate::spec::ClusterSpec;
 
 /// Refuses to work on copies, except to recover them as a cluster of their own. Copies that are running are stopped
@@ -19,11 +19,14 @@ pub fn check(spec: &ClusterSpec, observation: &Observation) -> Option<Planned> {
         cluster.stored_addresses.get(&observed.member.id) == Some(&AtStoredAddress::Original)
     };
     let is_original = |observed: &&ObservedMember| {
-        let host = inputs.host_of(observed).filter(|host| host.facts.holds_used_data());
+        let host = inputs.host_of(observed).filter(|host| host.facts.holds_used_data() && !is_copy(observed));
         host.zip(observed.member.routable_peer_url()).is_some_and(|(host, url)| {
             host.facts.answers_to(&url.address)
                 || host.spec.access_address.as_ref() == Some(&url.address)
-                || cluster.stored_addresses.get(&observed.member.id) == Some(&AtStoredAddress::Itself)
+                || matches!(
+                    cluster.stored_addresses.get(&observed.member.id),
+                    Some(AtStoredAddress::Itself | AtStoredAddress::Unknown)
+                )
         })
     };
     let copies = || cluster.members.iter().filter(is_copy);
@@ -44,4 +47,18 @@ pub fn check(spec: &ClusterSpec, observation: &Observation) -> Option<Planned> {
     let operations = plan_stops(&mut findings, hosts.filter(|host| host.facts.runs_etcd()));
     let plan = Plan { operations, predicted: Some(Vec::new()), has_interim_size: true, ..Plan::default() };
     (!plan.is_empty()).then(|| findings.finish(Some(plan)))
+}
+
+/// Refuses a plan that changes the member list while any host may be a copy. The change could reach the original.
+pub fn require_none_possible(observation: &Observation, plan: Plan) -> Planned {
+    use OperationKind::{Join, Remove, Renumber};
+    let changes_members = [Join, Remove, Renumber].into_iter().any(|kind| plan.has(kind));
+    let Some(cluster) = observation.cluster.as_ref().ok().filter(|_| changes_members) else { return Ok(plan) };
+    let blocker = |observed: &ObservedMember| {
+        cluster.stored_addresses.get(&observed.member.id).filter(|found| **found == AtStoredAddress::Unknown)?;
+        let (host, address) = (observed.host.clone()?, observed.member.routable_peer_url()?.address);
+        Some(RecoveryBlocker::MayBeCopy { host, address }.into())
+    };
+    let blockers: Vec<Blocker> = cluster.members.iter().filter_map(blocker).collect();
+    if blockers.is_empty() { Ok(plan) } else { Err(blockers) }
 }

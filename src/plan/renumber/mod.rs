@@ -48,8 +48,8 @@ pub(super) fn plan_moves(spec: &ClusterSpec, observation: &Observation) -> Optio
     let (inputs, mut findings) = (&Inputs { spec, observation, cluster }, Findings::default());
     let moved = due_moves(inputs);
     let is_urgent = moved.iter().any(|one| one.has_lost_address);
-    let is_sound = cluster.members.iter().all(|observed| observed.is_healthy() && !observed.member.is_pending());
-    if moved.is_empty() || !is_urgent && !is_sound && !is_only_waiting_for(inputs, &moved) {
+    let are_all_healthy = cluster.members.iter().all(|observed| observed.is_healthy() && !observed.member.is_pending());
+    if moved.is_empty() || !is_urgent && !are_all_healthy && !is_only_waiting_for(inputs, &moved) {
         return None;
     }
     if !cluster.has_quorum() && cluster.voters().count() > 1 && is_urgent {
@@ -63,7 +63,7 @@ pub(super) fn plan_moves(spec: &ClusterSpec, observation: &Observation) -> Optio
     }
     refuse_authentication(inputs, &mut findings);
     let plan = choose_destinations(inputs, &mut findings, moved).map(|moves| {
-        let operations = operations_for(inputs, &mut findings, &moves, is_sound);
+        let operations = operations_for(inputs, &mut findings, &moves, are_all_healthy);
         let (signers, voters_after) = (signers_of(inputs, &operations), cluster.voters().count());
         let plan = Plan { operations, signers, voters_after, ..Plan::default() };
         Plan { mark: mark_for(inputs, &plan), ..plan }
@@ -134,8 +134,13 @@ fn is_only_waiting_for(inputs: &Inputs<'_>, moved: &[MovedHost<'_>]) -> bool {
 }
 
 /// Returns the operations in their order. The healthy members' certificates come first. Then come the members that
-/// are down, and those that still work at their old addresses move only if `is_sound`, the leader last.
-fn operations_for(inputs: &Inputs<'_>, findings: &mut Findings, moves: &[Move<'_>], is_sound: bool) -> Vec<Operation> {
+/// are down, and those that still work at their old addresses move only if `are_all_healthy`, the leader last.
+fn operations_for(
+    inputs: &Inputs<'_>,
+    findings: &mut Findings,
+    moves: &[Move<'_>],
+    are_all_healthy: bool,
+) -> Vec<Operation> {
     let mut operations = Vec::new();
     for member in wanted_members(inputs).iter().filter(|member| member.observed.is_healthy()) {
         let has_lost_address = moves.iter().any(|one| one.moved.host.name == member.host.name && !one.can_be_undone());
@@ -144,7 +149,7 @@ fn operations_for(inputs: &Inputs<'_>, findings: &mut Findings, moves: &[Move<'_
             operations.extend(roll.map(|roll| checked_roll(inputs, findings, member, roll)));
         }
     }
-    let mut due: Vec<&Move<'_>> = moves.iter().filter(|one| is_sound || !one.can_be_undone()).collect();
+    let mut due: Vec<&Move<'_>> = moves.iter().filter(|one| are_all_healthy || !one.can_be_undone()).collect();
     due.sort_by_key(|one| {
         (one.moved.observed.is_healthy(), one.can_be_undone(), one.moved.observed.status().map(|one| one.is_leader()))
     });

@@ -8,6 +8,7 @@ use crate::model::{AtStoredAddress, ObservedMember};
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::ReachableHost;
 
+/// A host whose member has moved, or must move.
 pub struct MovedHost<'a> {
     pub host: ReachableHost<'a>,
     /// A placeholder if the host holds no member's data, and only its config is left.
@@ -49,7 +50,8 @@ pub fn is_stranded(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
 fn as_moved_member<'a: 'o, 'o>(inputs: &Inputs<'a>, observed: &'o ObservedMember) -> Option<MovedHost<'o>> {
     let host = inputs.host_of(observed).filter(|host| inputs.is_wanted(host.name) && !observed.member.is_pending())?;
     host.facts.local_view().filter(|own| (own.cluster, own.member) == (inputs.cluster.id, observed.member.id))?;
-    MovedHost::new(inputs, host, Cow::Borrowed(observed), observed.member.routable_peer_url()?)
+    let stored = host.facts.stored_peer_url(&observed.member, host.spec.stated_address())?;
+    MovedHost::new(inputs, host, Cow::Borrowed(observed), stored)
 }
 
 impl<'a> MovedHost<'a> {
@@ -61,7 +63,7 @@ impl<'a> MovedHost<'a> {
     ) -> Option<Self> {
         let (facts, found) = (host.facts, inputs.cluster.stored_addresses.get(&observed.member.id).copied());
         let settings = facts.instance()?.settings();
-        let has_lost_listener = facts.has_lost_peer_listener() && found != Some(AtStoredAddress::Itself);
+        let has_lost_listener = facts.has_lost_peer_listener();
         let is_wrong = is_stored_address_wrong(inputs, host, &stored.address, found);
         // Someone has stored the new URL by hand, or a run was interrupted after it had done so.
         let advertised = settings.advertised(Role::Peer);
@@ -70,8 +72,8 @@ impl<'a> MovedHost<'a> {
             && advertised.iter().all(|url| url.address != stored.address && url.address.ip().is_some())
             && advertised.iter().all(|url| url.address.is_routable())
             && stored.address.ip().is_some();
-        let is_gone = is_wrong && found.is_some_and(|found| found != AtStoredAddress::Itself);
-        let has_lost_address = has_lost_listener || is_gone;
+        let leads_elsewhere = matches!(found, Some(AtStoredAddress::Nothing | AtStoredAddress::Original));
+        let has_lost_address = has_lost_listener || is_wrong && leads_elsewhere;
         (is_wrong || has_lost_listener || has_old_config).then_some(Self {
             host,
             observed,
@@ -114,7 +116,11 @@ fn is_stored_address_wrong(
         _ if found == Some(AtStoredAddress::Original) => true,
         // A name that leads to the host is as good as the host's IP address.
         (Some(stated), _) => stated.ip().is_none() || stored.ip().is_some() || is_silent,
-        (None, _) if stored.ip().is_none() || found == Some(AtStoredAddress::Itself) => false,
+        (None, _)
+            if stored.ip().is_none() || matches!(found, Some(AtStoredAddress::Itself | AtStoredAddress::Unknown)) =>
+        {
+            false
+        }
         (None, Some(stated)) if stated == *stored => false,
         (None, Some(stated)) => facts.owns(stored) || is_edited || is_proven_gone || !is_listened_on(&stated),
         (None, None) if facts.owns(stored) => false,

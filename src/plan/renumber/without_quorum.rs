@@ -16,7 +16,7 @@ use crate::plan::tls::renew::signers_of;
 use crate::plan::{MemberConfig, Operation, OperationKind, Plan, PreflightBlocker, Roll, restore_from};
 use crate::problem::Problem;
 
-/// What a survivor gets besides when it is recovered at a new address.
+/// The peer URL and the cluster ID that a recovery gives to a survivor that has moved.
 #[derive(Clone, Debug)]
 pub struct NewIdentity {
     pub peer_url: Url,
@@ -36,9 +36,14 @@ pub fn new_identity(
     old_members: &[ReachableHost<'_>],
 ) -> Option<NewIdentity> {
     let (old, peer_url) = (inputs.cluster.id, config.peer.url.clone());
-    let moved = moved_members(inputs);
-    moved.iter().find(|one| one.host.name == config.host && !survivor.member.is_at(&peer_url))?;
-    let Some(cluster) = old.replacement(&format!("{old} {peer_url}")) else {
+    let is_moved = moved_members(inputs).iter().any(|one| one.host.name == config.host);
+    if !is_moved || survivor.member.is_at(&peer_url) {
+        return None;
+    }
+    // An interrupted run may have put its new ID into some of the log's files already.
+    let marks = inputs.observation.host(&config.host).and_then(|facts| facts.unfinished.as_ref()?.renumbered.as_ref());
+    let begun = marks.filter(|one| one.old_cluster_id == old).map(|one| one.new_cluster_id);
+    let Some(cluster) = begun.or_else(|| old.replacement(&format!("{old} {peer_url}"))) else {
         let problem = Problem::new(format!("the cluster's ID {old} is too short to be replaced in its log"));
         let remedy = format!("Instead, {}.", restore_from(&config.host));
         return findings.block(PreflightBlocker::UnsafeData(problem.remedy(remedy)));

@@ -1,6 +1,7 @@
 //! Tests that members move to new addresses with their data.
 
 mod copies;
+mod networks;
 mod with_quorum;
 mod without_quorum;
 

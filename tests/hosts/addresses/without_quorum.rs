@@ -23,7 +23,7 @@ fn a_renumbered_site_comes_back_with_every_write_and_its_clients() {
     lab.scaleup("status").says("h1: the cluster knows it at 10.78.0.11, which its host no longer has");
     lab.scaleup("--yes").exits(3).says("members have lost their addresses").says("run `scaleup recover`");
 
-    lab.scaleup("recover --yes").exits(0).says("loses no acknowledged write");
+    lab.scaleup("recover --yes").exits(0).says("loses no acknowledged write").never_says("stop early");
 
     assert_moved(&lab, ALL);
     ALL.split(' ').for_each(|host| drop(lab.etcdctl(host, &format!("get {last}")).exits(0).says(&last)));

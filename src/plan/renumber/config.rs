@@ -40,17 +40,18 @@ pub fn choose_destinations<'a>(
         staying.filter_map(|observed| Some(observed.member.routable_peer_url()?.address)).collect();
     let listed = |one: &MovedHost<'_>| one.host.spec.stated_address().or(one.host.facts.ssh_address.map(Address::from));
     let others = if staying.is_empty() { moved.iter().filter_map(listed).collect() } else { staying };
-    let chosen: Vec<Option<Move<'a>>> = moved.into_iter().map(|one| Move::choose(findings, one, &others)).collect();
+    let chosen: Vec<Option<Move<'a>>> =
+        moved.into_iter().map(|one| Move::choose(inputs, findings, one, &others)).collect();
     chosen.into_iter().collect()
 }
 
 impl<'a> Move<'a> {
-    fn choose(findings: &mut Findings, moved: MovedHost<'a>, others: &[Address]) -> Option<Self> {
+    fn choose(inputs: &Inputs<'_>, findings: &mut Findings, moved: MovedHost<'a>, others: &[Address]) -> Option<Self> {
         let (facts, settings) = (moved.host.facts, moved.configured());
-        // A copy may resolve its stored name to itself, but that name is the original's.
+        // A copy may resolve a name to itself, but every name in its config is the original's.
         let is_usable = |address: &Address| {
-            let is_given_up = !moved.keeps_stored_url && moved.has_lost_address && *address == moved.stored.address;
-            address.is_routable() && facts.answers_to(address) && !is_given_up
+            address.is_routable()
+                && if inputs.cluster.has_copies() { facts.owns(address) } else { facts.answers_to(address) }
         };
         let own = |urls: Vec<Url>| urls.into_iter().map(|url| url.address).find(is_usable);
         let listener = own(settings.listeners(Role::Peer));
@@ -78,6 +79,12 @@ impl<'a> Move<'a> {
                 let nearest = lost.ip().and_then(|ip| on_same_network(ip, &facts.basic_facts.system.addresses));
                 replacements.insert(lost, nearest.filter(|_| !is_peers).map_or(self.to.listen.clone(), Address::from));
             }
+        }
+        // A member that is stored under a name still listens on an IP address, which gives way to the inventory's.
+        let listeners = self.moved.configured().listeners(Role::Peer).into_iter().map(|url| url.address);
+        let listeners: Vec<Address> = listeners.filter(Address::is_routable).collect();
+        if self.moved.host.spec.ip.is_some() && !listeners.contains(&self.to.listen) {
+            replacements.extend(listeners.first().map(|old| (old.clone(), self.to.listen.clone())));
         }
         replacements.extend(self.old_peer_addresses().into_iter().map(|old| (old, self.to.listen.clone())));
         replacements

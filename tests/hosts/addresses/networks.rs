@@ -42,7 +42,9 @@ fn nat_is_no_move_and_no_copy_and_a_new_public_address_is_taken_up() {
         .exits(0);
     lab.scaleup("--yes").exits(0);
 
-    lab.assert_voters("h1 h2");
+    let members = lab.etcdctl("h2", "member list").exits(0).never_says("10.78.");
+    members.says("https://10.77.0.11:2380").says("https://10.77.0.12:2380");
+    lab.etcdctl("h1", "put moved yes").exits(0);
     assert_eq!(lab.received("h1", "ETCD_LISTEN_PEER_URLS"), "https://10.79.1.2:2380");
 }
 

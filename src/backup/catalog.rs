@@ -26,7 +26,7 @@ pub struct Catalog {
     pub(super) orphans: Vec<Listed>,
 }
 
-/// A timeline's segments, gaps, disputes and hashes, each in ascending order.
+/// A timeline's segments, gaps, mismatches and hashes, each in ascending order.
 pub struct Changes {
     pub timeline: String,
     /// The first revision of each segment.
@@ -34,7 +34,7 @@ pub struct Changes {
     /// The first and the last revision of each gap.
     pub gaps: Vec<(i64, i64)>,
     /// The first and the last of each run of revisions that failed the comparison with the cluster's hash.
-    pub disputes: Vec<(i64, i64)>,
+    pub mismatches: Vec<(i64, i64)>,
     pub hashes: Vec<i64>,
 }
 
@@ -159,8 +159,8 @@ impl Changes {
             }
         }
         let gaps = revisions_in(store.list(&folder("gaps")).await?);
-        let disputes = revisions_in(store.list(&folder("disputes")).await?);
-        Ok(Self { timeline: timeline.to_owned(), segments, gaps, disputes, hashes })
+        let mismatches = revisions_in(store.list(&folder("mismatches")).await?);
+        Ok(Self { timeline: timeline.to_owned(), segments, gaps, mismatches, hashes })
     }
 
     pub async fn last_header(&self, store: &Store) -> Result<Option<SegmentHeader>> {

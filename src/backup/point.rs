@@ -189,9 +189,9 @@ impl Point {
 
 /// Returns the problem with a point that is rebuilt from revisions that failed the comparison with the cluster's hash.
 /// The point is known to be right up to `proved`.
-pub(super) fn dispute_of(store: &Store, changes: &Changes, proved: i64, revision: i64) -> Option<Problem> {
+pub(super) fn mismatch_of(store: &Store, changes: &Changes, proved: i64, revision: i64) -> Option<Problem> {
     let (first, last) =
-        changes.disputes.iter().find(|(first, last)| *first <= revision && revision.min(*last) > proved)?;
+        changes.mismatches.iter().find(|(first, last)| *first <= revision && revision.min(*last) > proved)?;
     let cause = format!(
         "revisions {first} to {last} MAY BE WRONG: after them, the saved changes did not match the cluster's hash"
     );

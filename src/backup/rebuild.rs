@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 
 use super::catalog::{Catalog, Changes, REQUESTS_AT_ONCE};
 use super::encoding::is_damage;
-use super::point::{Point, Reached, SEE_LIST, Target, dispute_of, missing_after, options_for, whole_up_to};
+use super::point::{Point, Reached, SEE_LIST, Target, mismatch_of, missing_after, options_for, whole_up_to};
 use super::records::{HashRecord, hash_name};
 use super::secrets::Secrets;
 use super::snapshot::Snapshot;
@@ -116,7 +116,7 @@ pub async fn rebuild(store: &Store, point: Point, empty: File, purpose: Purpose)
     }
     cluster_file.snapshot_sha256 = sha256;
     let (Reached { revision, time_ms, .. }, hashed_revision) = (reached, hashes.map(|(record, _)| record.revision));
-    if let Some(problem) = dispute_of(store, &changes, hashed_revision.unwrap_or(snapshot.revision), revision) {
+    if let Some(problem) = mismatch_of(store, &changes, hashed_revision.unwrap_or(snapshot.revision), revision) {
         if !matches!(point.target, Target::Revision(_)) {
             return Err(problem);
         }

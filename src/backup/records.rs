@@ -55,14 +55,14 @@ pub(super) fn hash_name(timeline: &str, revision: i64) -> String {
     format!("timelines/{timeline}/hashes/{revision:020}.json")
 }
 
-pub(super) fn dispute_name(timeline: &str, first: i64, last: i64) -> String {
-    format!("timelines/{timeline}/disputes/{first:020}-{last:020}.json")
+pub(super) fn mismatch_name(timeline: &str, first: i64, last: i64) -> String {
+    format!("timelines/{timeline}/mismatches/{first:020}-{last:020}.json")
 }
 
 impl Store {
     /// Records that the chain matched the cluster's hash before these revisions, and no longer did after them.
-    pub async fn save_dispute(&self, timeline: &str, (first, last): (i64, i64)) -> Result<()> {
-        self.put(&dispute_name(timeline, first, last), to_json(&serde_json::Map::new())).await
+    pub async fn save_mismatch(&self, timeline: &str, (first, last): (i64, i64)) -> Result<()> {
+        self.put(&mismatch_name(timeline, first, last), to_json(&serde_json::Map::new())).await
     }
 
     pub async fn save_hash(&self, timeline: &str, record: HashRecord) -> Result<()> {

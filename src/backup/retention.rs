@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::catalog::{Catalog, Changes, Span};
-use super::records::{dispute_name, hash_name};
+use super::records::{hash_name, mismatch_name};
 use super::segment::{gap_name, segment_name};
 use super::snapshot::{self, Reason, Snapshot, SnapshotId};
 use super::store::Store;
@@ -57,12 +57,12 @@ fn outdated_changes(changes: &Changes, oldest_base: i64, kept: &[&Snapshot]) -> 
     let last_outdated = changes.segments.partition_point(|first| *first <= oldest_base.saturating_add(1));
     let (outdated, rest) = changes.segments.split_at(last_outdated.saturating_sub(usize::from(!kept.is_empty())));
     let gaps = changes.gaps.iter().filter(|(first, _)| rest.first().is_none_or(|next| first < next));
-    let disputes = changes.disputes.iter().filter(|(_, last)| rest.first().is_none_or(|next| last < next));
+    let mismatches = changes.mismatches.iter().filter(|(_, last)| rest.first().is_none_or(|next| last < next));
     let is_needed =
         |revision: i64| revision >= oldest_base || kept.iter().any(|snapshot| snapshot.revision == revision);
     (outdated.iter().map(|first| segment_name(timeline, *first)))
         .chain(gaps.map(|(first, last)| gap_name(timeline, *first, *last)))
-        .chain(disputes.map(|(first, last)| dispute_name(timeline, *first, *last)))
+        .chain(mismatches.map(|(first, last)| mismatch_name(timeline, *first, *last)))
         .chain(changes.hashes.iter().filter(|one| !is_needed(**one)).map(|revision| hash_name(timeline, *revision)))
         .collect()
 }

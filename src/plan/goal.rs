@@ -5,7 +5,7 @@ use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::member_config::firewall::plan_openings;
 use crate::plan::membership::plan_convergence;
-use crate::plan::membership::same_cluster::mention_unrelated_groups;
+use crate::plan::membership::same_cluster::{members_listed_elsewhere, mention_unrelated_groups};
 use crate::plan::preflight::cluster::{expired_members, no_cluster_blockers};
 use crate::plan::preflight::colocated_etcd::{mention_other_instances, refuse_duplicate_manifests};
 use crate::plan::preflight::data_mismatch::require_comparison;
@@ -31,10 +31,10 @@ pub fn plan_for_goal(spec: &ClusterSpec, observation: &Observation) -> Planned {
         _ => return Err(no_cluster_blockers(&Inputs { spec, observation, cluster: &nothing_left })),
     };
     let inputs = &Inputs { spec, observation, cluster };
-    // Expired certificates explain whatever else is wrong, so they are reported alone.
-    let expired = expired_members(inputs);
-    if !expired.is_empty() {
-        return Err(expired);
+    // Expired certificates and a misspelt cluster name explain whatever else is wrong, so they are reported alone.
+    let causes = [expired_members(inputs), members_listed_elsewhere(inputs)].concat();
+    if !causes.is_empty() {
+        return Err(causes);
     }
     let mut findings = Findings::default();
     let plan = match &spec.run_options.goal {

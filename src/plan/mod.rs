@@ -56,7 +56,7 @@ pub use self::recovery::from_database::{best_database, restore_from};
 pub use self::recovery::from_snapshot::Restoration;
 pub use self::recovery::from_survivor::{ForceSingleMember, SurvivorRank};
 pub use self::recovery::restart_notice;
-pub use self::renumber::Renumbering;
+pub use self::renumber::operations::Renumbering;
 pub use self::renumber::without_quorum::NewIdentity;
 pub use self::result::Plan;
 pub use self::resume::resume;

@@ -101,7 +101,8 @@ fn of_membership(spec: &ClusterSpec, observation: &Observation, cluster: &Cluste
         Some(if has_left { Problem { remedy: Some(FORMER_MEMBER.into()), ..problem } } else { problem })
     });
     let mut warnings: Vec<Problem> = unseen.collect();
-    for observed in &cluster.members {
+    // The members that copies list are the original's, so no advice applies to them.
+    for observed in cluster.members.iter().filter(|_| !cluster.has_copies()) {
         let is_explained = observed.host.as_deref().is_some_and(|host| observation.host(host).is_none());
         // This problem says why scaleup can't ask the member, and may say how to fix that.
         let denial = observed.answer.why_unknown().filter(|_| observed.known_health().is_none() && !is_explained);

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use super::groups::Groups;
 use super::reader::Reader;
 use super::{ClusterSpec, MemberSpec, read_spec, reader, variables as var};
-use crate::etcd::Role;
+use crate::address::Address;
+use crate::etcd::{Role, Url};
 use crate::input::{Value, jinja};
 use crate::inventory::{HostScope, Inventory};
 use crate::problem::{Problem, Result};
-use crate::wording::{enumerated, joined};
+use crate::wording::{enumerated, joined, near_miss};
 
 /// The limit on the etcd hosts of all clusters together. scaleup logs in to all of them at once.
 const MAX_HOSTS_OF_ALL_CLUSTERS: usize = 1_000;
@@ -29,6 +30,14 @@ pub struct ListedCluster {
     /// Its etcd hosts and its clients. They are known even if there is no spec.
     pub hosts: BTreeSet<String>,
     pub spec: Result<ClusterSpec, Vec<Problem>>,
+}
+
+/// An etcd host, as the other clusters of the inventory know it.
+#[derive(Debug)]
+pub struct ListedHost {
+    name: String,
+    addresses: Vec<Address>,
+    ports: Vec<u16>,
 }
 
 impl Default for ClusterName {
@@ -79,6 +88,7 @@ pub fn read_clusters(inventory: &Arc<Inventory>) -> Result<Vec<ListedCluster>, V
         }
         require_distinct_names(&clusters).map_err(|problem| vec![problem])?;
         keep_apart_on_shared_machines(&mut clusters);
+        note_other_clusters(&mut clusters);
         Ok(clusters)
     })
 }
@@ -151,6 +161,39 @@ fn require_distinct_names(clusters: &[ListedCluster]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Tells each cluster about the others, so that the planner can notice a misspelt name.
+fn note_other_clusters(clusters: &mut [ListedCluster]) {
+    let describe = |spec: &ClusterSpec| {
+        let host = |(name, host): (&String, &MemberSpec)| {
+            let known_as = [name, &host.access.destination.host].map(|text| text.parse().ok());
+            let addresses = known_as.into_iter().chain([host.stated_address()]).flatten().collect();
+            ListedHost { name: name.clone(), addresses, ports: host.expected_ports() }
+        };
+        (spec.name.clone(), spec.hosts().map(host).collect())
+    };
+    let all = Arc::new(clusters.iter().flat_map(|cluster| &cluster.spec).map(describe).collect::<BTreeMap<_, _>>());
+    clusters.iter_mut().flat_map(|cluster| &mut cluster.spec).for_each(|spec| spec.all_clusters = all.clone());
+}
+
+impl ClusterSpec {
+    /// Returns the host of another cluster that has this peer URL, and that cluster's name.
+    pub fn listed_elsewhere(&self, peer_url: &Url) -> Option<(&str, &ClusterName)> {
+        let is_there =
+            |host: &&ListedHost| host.addresses.contains(&peer_url.address) && host.ports.contains(&peer_url.port);
+        let mut others = self.all_clusters.iter().filter(|(name, _)| **name != self.name);
+        others.find_map(|(name, hosts)| Some((hosts.iter().find(is_there)?.name.as_str(), name)))
+    }
+
+    /// Returns a larger cluster whose name this one's may be a misspelling of. Names that differ only in a number are taken
+    /// to be meant.
+    pub fn likely_meant_cluster(&self) -> Option<&str> {
+        let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+        let larger = self.all_clusters.iter().filter(|(_, hosts)| hosts.len() > self.members.len());
+        let names = larger.map(|(name, _)| name.as_str()).filter(|name| letters(name) != letters(self.name.as_str()));
+        near_miss(self.name.as_str(), names)
+    }
 }
 
 /// Where several clusters list one machine, makes sure that none of them can take another's etcd for its own.

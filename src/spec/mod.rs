@@ -65,6 +65,8 @@ pub struct ClusterSpec {
     pub holds_events_of: Option<ClusterName>,
     /// Whether the inventory enables an events cluster beside this one.
     pub has_events_cluster: bool,
+    /// The etcd hosts of every cluster in the inventory.
+    pub all_clusters: Arc<BTreeMap<ClusterName, Vec<clusters::ListedHost>>>,
     /// The wanted members, sorted by inventory name so that the order in the file never matters.
     pub members: BTreeMap<String, MemberSpec>,
     pub leaving: BTreeMap<String, MemberSpec>,

@@ -31,7 +31,7 @@ fn stop_reason(run: &Run<'_>, target: &Target<'_>) -> Result<StopReason> {
         return Ok(StopReason::NotAMember);
     };
     // Copies may be healthy through their original, which doesn't need them.
-    if run.inputs.cluster.has_copies() && run.inputs.spec.run_options.goal.starts_over() {
+    if run.inputs.cluster.has_copies() {
         return Ok(StopReason::WholeCluster);
     }
     if plan.has(OperationKind::Restore) {

@@ -2,7 +2,7 @@
 
 use crate::etcd::wal::Log;
 use crate::model::path::beneath;
-use crate::model::{DEFAULT_DATA_DIR, ObservedMember, Runtime};
+use crate::model::{DEFAULT_DATA_DIR, EtcdInstance, ObservedMember, Runtime};
 use crate::plan::Blocker;
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
@@ -62,8 +62,17 @@ pub fn require_blank(inputs: &Inputs<'_>, findings: &mut Findings, host: Reachab
     let config =
         set_up.map(|found| found.unit.as_ref().and_then(|unit| unit.config_file.clone()).unwrap_or(found.label()));
     let keys = inputs.observation.authorities.iter().flat_map(|known| known.key_files_on(host.name));
-    let mut signs: Vec<String> =
-        config.into_iter().chain(host.facts.create_facts.leftover_files.clone()).chain(keys).collect();
+    // The files of another listed cluster on this machine say nothing about this one.
+    let is_another_clusters = |path: &String| {
+        let is_listed =
+            |other: &&EtcdInstance| other.ports().iter().any(|port| host.spec.ports_of_other_clusters.contains(port));
+        host.facts.basic_facts.other_instances.iter().filter(is_listed).any(|other| {
+            let is_its_config = other.unit.iter().any(|unit| unit.config_file.as_ref() == Some(path));
+            is_its_config || !other.tls_files("cert-file").is_empty() && beneath(path, &other.conf_dir()).is_some()
+        })
+    };
+    let files = host.facts.create_facts.leftover_files.iter().cloned().chain(keys);
+    let mut signs: Vec<String> = config.into_iter().chain(files.filter(|path| !is_another_clusters(path))).collect();
     signs.sort();
     signs.dedup();
     if !signs.is_empty() {

@@ -57,6 +57,12 @@ pub(super) fn plan(spec: &ClusterSpec, observation: &Observation) -> Option<Plan
     if spec.holds_events_of.is_some() {
         return Some(Err(Blocker::for_unseen(observation).chain([no_events_cluster()]).collect()));
     }
+    if let Some(meant) = spec.likely_meant_cluster().filter(|_| !spec.run_options.bootstrap) {
+        let name = &spec.name;
+        let problem = Problem::new(format!("there is no cluster {name} yet, and that name is very like {meant}"));
+        let remedy = format!("Correct etcd_cluster_name. To create {name}, add --cluster {name} --bootstrap.");
+        return Some(Err(vec![Blocker::CannotCreate(problem.remedy(remedy))]));
+    }
     let (addressed, blockers) = srv_discovery::addressed(spec, observation);
     let observation = &without_certificates(observation);
     let inputs = &Inputs { spec: &addressed, observation, cluster: &nothing };

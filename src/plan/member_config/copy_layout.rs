@@ -60,6 +60,8 @@ impl<'a> Layout<'a> {
             let outside = instance.unit.as_ref().and_then(|unit| unit.host_path(&inside)).unwrap_or(inside.clone());
             let own = requested.unwrap_or(&outside).clone();
             substitutions.replace(&outside, &own);
+            // The source may name the new folder already, and the old one's path may be the start of that.
+            substitutions.replace(&own, &own);
             if unit.is_some() && inside != outside { inside } else { own }
         };
         let usual_data_dir = in_place_of_a_volume(instance, &instance.data_dir(), DEFAULT_DATA_DIR);

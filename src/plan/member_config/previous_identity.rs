@@ -23,8 +23,7 @@ pub struct PreviousIdentity<'a> {
 pub fn previous_identity<'h>(inputs: &Inputs<'_>, new_member: &NewMember<'h>) -> PreviousIdentity<'h> {
     let host = new_member.host;
     // The URLs that copied hosts list are the original's.
-    let cluster = inputs.observation.cluster.as_ref().ok();
-    let cluster = cluster.filter(|cluster| !(cluster.has_copies() && inputs.spec.run_options.goal.starts_over()));
+    let cluster = inputs.observation.cluster.as_ref().ok().filter(|cluster| !cluster.has_copies());
     let seen = cluster.and_then(|cluster| cluster.member_on(host.name));
     let record = seen.map(|observed| &observed.member).or_else(|| inputs.spec.run_state.former_members.get(host.name));
     let record = record.filter(|member| member.routable_peer_url().is_some());

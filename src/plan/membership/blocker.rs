@@ -8,6 +8,7 @@ use crate::wording::enumerated;
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum MembershipBlocker {
+    ListedInAnotherCluster { host: String, cluster: String },
     MemberOfAnotherCluster { host: String, peers: Vec<String> },
     VoterNeverStarted { host: String },
     UnsafeRemoval { member: String, violation: QuorumViolation },
@@ -27,6 +28,11 @@ pub enum MembershipBlocker {
 impl MembershipBlocker {
     pub fn message(&self) -> Problem {
         match self {
+            Self::ListedInAnotherCluster { host, cluster } => on(
+                host,
+                format!("this host is a member of this cluster, but its etcd_cluster_name is {cluster}"),
+                "Give all the members the same etcd_cluster_name. To take this one out, list it under [old_etcd].",
+            ),
             Self::MemberOfAnotherCluster { host, peers } => on(
                 host,
                 format!("its etcd is a member of another cluster, with {}", enumerated(peers)),

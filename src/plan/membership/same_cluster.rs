@@ -2,11 +2,11 @@
 
 use super::classify::ReachableHost;
 use crate::etcd::Member;
-use crate::model::EtcdInstance;
+use crate::model::{EtcdInstance, ObservedMember};
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
 use crate::plan::membership::classify::is_to_be_rebuilt;
-use crate::plan::{MembershipBlocker, Operation, OperationKind, Plan};
+use crate::plan::{Blocker, MembershipBlocker, Operation, OperationKind, Plan};
 use crate::problem::Problem;
 use crate::wording::enumerated;
 
@@ -102,4 +102,16 @@ pub fn mention_unrelated_groups(inputs: &Inputs<'_>, findings: &mut Findings, pl
         findings
             .warn(Problem::new(cause).remedy("If the groups are separate clusters, set etcd_cluster_name for each."));
     }
+}
+
+/// Returns a blocker for each member whose host the inventory lists in another cluster. Even `--prune` must not remove it,
+/// since one of the two names is probably misspelt.
+pub fn members_listed_elsewhere(inputs: &Inputs<'_>) -> Vec<Blocker> {
+    let blocker = |observed: &ObservedMember| {
+        let url =
+            observed.member.routable_peer_url().filter(|_| observed.host.is_none() && observed.status().is_some())?;
+        let (host, cluster) = inputs.spec.listed_elsewhere(&url)?;
+        Some(MembershipBlocker::ListedInAnotherCluster { host: host.to_owned(), cluster: cluster.to_string() }.into())
+    };
+    inputs.cluster.members.iter().filter_map(blocker).collect()
 }

@@ -32,6 +32,8 @@ pub enum RecoveryBlocker {
     AddressesChanged {
         /// A line for each host, with its old address.
         hosts: Vec<String>,
+        /// The unreachable members that would bring quorum back.
+        awaited: Vec<String>,
     },
     MayBeCopy {
         host: String,
@@ -93,7 +95,19 @@ impl RecoveryBlocker {
                     "To recover from this host, take it out of that group. To give its writes up, add --replace {host}."
                 ),
             ),
-            Self::AddressesChanged { hosts } => anywhere(
+            Self::AddressesChanged { hosts, awaited } if !awaited.is_empty() => anywhere(
+                format!(
+                    "the cluster has no quorum, because members have lost their addresses and {} can't be reached",
+                    enumerated(awaited)
+                ),
+                &format!(
+                    "Bring {} back, or correct the inventory's address for it, and run this again. If that can't be \
+                     done, run `scaleup recover`.",
+                    enumerated(awaited)
+                ),
+            )
+            .evidence(hosts.clone()),
+            Self::AddressesChanged { hosts, .. } => anywhere(
                 "the cluster has no quorum, because members have lost their addresses".into(),
                 "To bring the cluster back at the new addresses, with its data, run `scaleup recover`. If the old \
                  addresses still lead to the hosts through NAT, set etcd_access_address for each.",

@@ -4,7 +4,6 @@
 use crate::model::{AtStoredAddress, Observation, ObservedMember};
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
-use crate::plan::membership::classify::is_to_be_rebuilt;
 use crate::plan::recovery::blocker::RecoveryBlocker;
 use crate::plan::recovery::plan_stops;
 use crate::plan::{Blocker, OperationKind, Plan, Planned};
@@ -31,12 +30,7 @@ pub fn check(spec: &ClusterSpec, observation: &Observation) -> Option<Planned> {
     };
     let copies = || cluster.members.iter().filter(is_copy);
     let has_originals = cluster.members.iter().any(|observed| is_original(&observed));
-    let is_given_up = |one: &ObservedMember| inputs.host_of(one).is_some_and(|host| is_to_be_rebuilt(inputs, host));
-    let starts_over = spec.run_options.goal.starts_over();
-    if has_originals && !starts_over && copies().all(is_given_up) {
-        return None;
-    }
-    if has_originals || !starts_over {
+    if has_originals || !spec.run_options.goal.starts_over() {
         let line = |one: &ObservedMember| Some((one.host.clone()?, one.member.routable_peer_url()?.address));
         let mut copies: Vec<_> = copies().filter_map(line).collect();
         copies.sort();

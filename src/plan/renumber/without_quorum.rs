@@ -3,7 +3,7 @@
 
 use super::config::choose_destinations;
 use super::moved::{moved_hosts, moved_members};
-use super::{Renumbering, renumbering_of};
+use super::operations::{Renumbering, renumbering_of};
 use crate::etcd::{ClusterId, Url};
 use crate::model::{Observation, Observed, ObservedMember};
 use crate::plan::findings::Findings;

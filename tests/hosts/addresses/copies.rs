@@ -60,7 +60,7 @@ fn an_inventory_that_mixes_originals_and_copies_is_refused() {
     let lab = original_and_copy("");
     lab.list_as_root("h1, h5");
 
-    for command in ["", "recover"] {
+    for command in ["", "recover", "--replace h5"] {
         lab.assert_refused("h1 h2", command).says("List either the originals or their copies");
     }
 }

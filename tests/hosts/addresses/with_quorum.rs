@@ -119,6 +119,8 @@ fn a_member_goes_back_if_the_others_cannot_reach_its_new_address() {
         "nft add table inet lab; nft add chain inet lab input '{ type filter hook input priority 0; }'
         nft add rule inet lab input ip daddr 10.77.0.11 tcp dport 2380 reject with tcp reset",
     );
+    lab.list_as_root("h1 etcd_access_address=nowhere.example.com, h2, h3");
+    lab.scaleup("--yes").exits(3).says("h2 can't resolve it");
     lab.list_as_root("h1 ip=10.77.0.11, h2, h3");
     let config = lab.file_on("h1", "/etc/etcd/etcd.conf");
 
@@ -143,4 +145,13 @@ fn without_the_key_of_the_ca_nothing_moves_until_certificates_are_supplied() {
     }
     lab.scaleup("--yes -e etcd_certs_dir=certs").exits(0);
     lab.assert_voters("h1");
+}
+
+#[test]
+fn a_member_that_is_only_switched_off_is_waited_for_rather_than_recovered_from() {
+    let lab = Lab::on_old_network(ALL, ETCD, QUICK);
+    lab.cut_power("h2");
+    lab.take_old_address_from("h3");
+
+    lab.scaleup("--yes").exits(3).says("Bring h2 back");
 }

@@ -57,9 +57,9 @@ fn revisions_that_failed_the_hash_are_used_only_by_their_number() {
     let advice = format!("--timeline 1 --at-revision {}", good.revision);
     lab.sh(&export_line("--timeline 1")).exits(1).says("MAY BE WRONG").says(&advice);
     lab.assert_exports(&export_line(&advice), ETCD, &good, 0);
-    let disputed = format!("--timeline 1 --at-revision {}", good.revision + 1);
-    lab.sh(&export_line(&disputed)).exits(0).says("MAY BE WRONG");
-    lab.scaleup(&format!("backup verify {disputed}")).exits(1).says("MAY BE WRONG");
+    let mismatched = format!("--timeline 1 --at-revision {}", good.revision + 1);
+    lab.sh(&export_line(&mismatched)).exits(0).says("MAY BE WRONG");
+    lab.scaleup(&format!("backup verify {mismatched}")).exits(1).says("MAY BE WRONG");
 }
 
 #[test]

@@ -105,3 +105,42 @@ fn backups_are_kept_apart_and_a_recovery_asks_for_the_name() {
     lab.etcdctl("h1", "get whose").exits(0).says("changed");
     assert_eq!(lab.processes("h1"), untouched);
 }
+
+#[test]
+fn a_misspelt_name_creates_no_cluster_and_splits_none() {
+    let lab = Lab::boot("h1:rpm h2:rpm h3:rpm");
+    lab.seed_cluster("h1 h2", Rpm, ETCD, "");
+    lab.list_as_root("h[1:2] etcd_cluster_name=prod, h3 etcd_cluster_name=prdo");
+    lab.assert_refused("h1 h2", "").says("that name is very like prod");
+    assert!(!lab.runs_etcd("h3"));
+
+    lab.list_as_root("h1 etcd_cluster_name=prod, h2 etcd_cluster_name=other");
+    lab.assert_refused("h1 h2", "--cluster other --prune").says("h1: this host is a member of this cluster");
+}
+
+#[test]
+fn a_second_cluster_is_created_and_rebuilt_in_folders_of_its_own() {
+    let lab = Lab::boot("h1:rpm h2:rpm");
+    lab.seed_cluster("h1 h2", Rpm, ETCD, "");
+    lab.install("h1 h2", Podman, ETCD);
+    lab.list_as_root("h[1:2] etcd_cluster_name=main, s1 ansible_host=h1, s2 ansible_host=h2");
+    lab.add_group("second", "s[1:2]");
+    lab.add_group("second:vars", &format!(
+        "etcd_cluster_name=second, etcd_client_port=2479, etcd_peer_port=2480, etcd_tls=false, etcd_runtime=podman, \
+         etcd_image={}, etcd_data_dir=/var/lib/etcd-second, etcd_conf_dir=/etc/etcd-second",
+        image(ETCD)
+    ));
+    let main = || lab.on("h1", "systemctl show etcd -p MainPID; cat /etc/etcd/etcd.conf /etc/etcd/*.crt");
+    let before = main();
+
+    lab.scaleup("--yes").exits(0);
+    lab.scaleup("--yes --cluster second --replace s1").exits(0);
+
+    assert_eq!(
+        lab.members_at("h1", "http://10.77.0.11:2479"),
+        ["s1 http://10.77.0.11:2480", "s2 http://10.77.0.12:2480"]
+    );
+    assert_eq!(lab.on("h1", "ls -d /etc/etcd-*"), "/etc/etcd-second");
+    assert_eq!(main(), before);
+    lab.assert_voters("h1 h2");
+}

@@ -18,7 +18,7 @@ fn cures_nospace(lab: &Lab, hosts: &str) {
 
 #[test]
 fn members_with_much_to_gain_are_defragmented_in_turn_and_nospace_is_cured() {
-    let lab = Lab::for_rolls(ALL, ETCD, &format!("ETCD_QUOTA_BACKEND_BYTES={}\n", 16 * MEGABYTE));
+    let lab = Lab::for_rolls(ALL, ETCD, &format!("ETCD_QUOTA_BACKEND_BYTES={}\n", 20 * MEGABYTE));
     lab.make_leader("h1");
     lab.churn("h1", 7).exits(0);
     lab.compact("h1");

@@ -31,7 +31,7 @@ pub struct Chain {
     /// The last revision at which the chain matched the cluster's hash.
     pub matched: Cell<i64>,
     /// Whether it has failed that comparison since.
-    pub is_disputed: Cell<bool>,
+    pub has_mismatch: Cell<bool>,
     /// A time, and the cluster's revision at that time.
     pub last_seen: Cell<Option<(i64, i64)>>,
 }
@@ -80,7 +80,7 @@ impl Chain {
             saved_offset: Cell::default(),
             unsaved_hash: Cell::default(),
             matched: revision.into(),
-            is_disputed: Cell::default(),
+            has_mismatch: Cell::default(),
             last_seen: Cell::default(),
         })
     }
@@ -108,7 +108,7 @@ impl Chain {
         });
         let Some(own) = hashing.await.map_err(Spool::problem)? else { return Ok(false) };
         if own != live.hash {
-            self.is_disputed.set(true);
+            self.has_mismatch.set(true);
             return Ok(true);
         }
         self.matched.update(|matched| matched.max(live.revision));

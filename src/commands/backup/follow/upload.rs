@@ -38,8 +38,8 @@ pub async fn keep_saving(saver: &Saver<'_>, chain: &Chain) -> Problem {
 pub async fn save_all(store: &Store, chain: &Chain) -> Result<()> {
     let (file, hash) = (chain.revisions(), chain.unsaved_hash.get());
     let (matched, received) = (chain.matched.get(), chain.received.get());
-    if chain.is_disputed.get() && matched < received {
-        store.save_dispute(&chain.timeline, (matched + 1, received)).await?;
+    if chain.has_mismatch.get() && matched < received {
+        store.save_mismatch(&chain.timeline, (matched + 1, received)).await?;
     }
     while chain.saved_offset.get() < file.bytes() {
         let (mut segment, mut bytes, mut end) = (Vec::new(), 0, chain.saved_offset.get());

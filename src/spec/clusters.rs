@@ -8,7 +8,7 @@ use super::groups::Groups;
 use super::reader::Reader;
 use super::{ClusterSpec, MemberSpec, read_spec, reader, variables as var};
 use crate::address::Address;
-use crate::etcd::{Role, Url};
+use crate::etcd::{Member, Role};
 use crate::input::{Value, jinja};
 use crate::inventory::{HostScope, Inventory};
 use crate::problem::{Problem, Result};
@@ -178,10 +178,12 @@ fn note_other_clusters(clusters: &mut [ListedCluster]) {
 }
 
 impl ClusterSpec {
-    /// Returns the host of another cluster that has this peer URL, and that cluster's name.
-    pub fn listed_elsewhere(&self, peer_url: &Url) -> Option<(&str, &ClusterName)> {
-        let is_there =
-            |host: &&ListedHost| host.addresses.contains(&peer_url.address) && host.ports.contains(&peer_url.port);
+    /// Returns the host of another cluster that has this member's name or address, and that cluster's name.
+    pub fn listed_elsewhere(&self, member: &Member) -> Option<(&str, &ClusterName)> {
+        let url = member.routable_peer_url()?;
+        let is_there = |host: &&ListedHost| {
+            (host.name == member.name || host.addresses.contains(&url.address)) && host.ports.contains(&url.port)
+        };
         let mut others = self.all_clusters.iter().filter(|(name, _)| **name != self.name);
         others.find_map(|(name, hosts)| Some((hosts.iter().find(is_there)?.name.as_str(), name)))
     }

@@ -193,6 +193,16 @@ mod tests {
     }
 
     #[test]
+    fn version_1_of_an_unfinished_move_is_written_and_read() {
+        let stored = concat!(
+            r#"{"version":1,"is_recovering":true,"restored":null,"given_up":{},"members":{},"#,
+            r#""old_addresses":{"a":["192.0.2.1"]},"#,
+            r#""renumbered":{"old_cluster_id":"1f","new_cluster_id":"2f","former_peers":["b"]},"is_copy":true}"#
+        );
+        assert_eq!(serde_json::to_string(&Unfinished::parse(stored.as_bytes()).unwrap()).unwrap(), stored);
+    }
+
+    #[test]
     fn version_1_of_bootstrap_files_is_written_and_read() {
         let (stored, files) = (r#"{"version":1,"files":["/a/b.yaml"]}"#, vec!["/a/b.yaml".to_owned()]);
         assert_eq!(BootstrapFiles::text(&files), stored);

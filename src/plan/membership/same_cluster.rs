@@ -108,9 +108,8 @@ pub fn mention_unrelated_groups(inputs: &Inputs<'_>, findings: &mut Findings, pl
 /// since one of the two names is probably misspelt.
 pub fn members_listed_elsewhere(inputs: &Inputs<'_>) -> Vec<Blocker> {
     let blocker = |observed: &ObservedMember| {
-        let url =
-            observed.member.routable_peer_url().filter(|_| observed.host.is_none() && observed.status().is_some())?;
-        let (host, cluster) = inputs.spec.listed_elsewhere(&url)?;
+        let is_unlisted_and_alive = observed.host.is_none() && observed.status().is_some();
+        let (host, cluster) = inputs.spec.listed_elsewhere(&observed.member).filter(|_| is_unlisted_and_alive)?;
         Some(MembershipBlocker::ListedInAnotherCluster { host: host.to_owned(), cluster: cluster.to_string() }.into())
     };
     inputs.cluster.members.iter().filter_map(blocker).collect()

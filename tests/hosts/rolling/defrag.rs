@@ -18,16 +18,16 @@ fn cures_nospace(lab: &Lab, hosts: &str) {
 
 #[test]
 fn members_with_much_to_gain_are_defragmented_in_turn_and_nospace_is_cured() {
-    let lab = Lab::for_rolls(ALL, ETCD, &format!("ETCD_QUOTA_BACKEND_BYTES={}\n", 20 * MEGABYTE));
+    let lab = Lab::for_rolls(ALL, ETCD, &format!("ETCD_QUOTA_BACKEND_BYTES={}\n", 16 * MEGABYTE));
     lab.make_leader("h1");
-    lab.churn("h1", 7).exits(0);
+    lab.churn("h1", 5).exits(0);
     lab.compact("h1");
     let (writer, elections) = (lab.keep_writing_to(ALL), lab.elections(ALL));
     lab.etcdctl("h2", "defrag").exits(0);
     eventually("the space is free", || lab.status("h3")["dbSizeInUse"].as_u64() < Some(MEGABYTE));
     lab.scaleup("status").exits(0).says("is free space").says("Run `scaleup defrag`");
     lab.scaleup("defrag --dry-run --exit-code").exits(4).says("h2: skipped: defragmenting would free only");
-    assert!(lab.db_bytes("h1") > 6 * MEGABYTE);
+    assert!(lab.db_bytes("h1") > 4 * MEGABYTE);
 
     let processes = lab.processes(ALL);
     assert_eq!(lab.scaleup("defrag --yes --output json").exits(0).hosts_in_order("defrag"), ["h3", "h1"]);

@@ -64,13 +64,16 @@ fn every_example_inventory_means_what_it_says() {
             "rebuild-a-damaged-member.ini" => "etcd-1; etcd-2 broken; etcd-3",
             "replace-a-dead-master.ini" => "etcd-2; etcd-3; etcd-4 new; etcd-1 old",
             "ready-made-certificates.ini" => "etcd-1; etcd-2 new certs; etcd-3 new certs",
+            "several-clusters.ini" => "etcd1; etcd2; etcd3 | staging-etcd1; staging-etcd2; staging-etcd3",
             other => panic!("{other} has no expectation here"),
         };
         let copy = folder.path().join(example.file_name());
         std::fs::copy(example.path(), &copy).unwrap();
-        let spec =
-            read(&crate::inventory::load(&[copy], &[], &Default::default(), Default::default(), &[]).unwrap()).unwrap();
-        assert_eq!((summary(&spec).as_str(), &spec.warnings[..]), (expected, &[][..]));
+        let inventory = crate::inventory::load(&[copy], &[], &Default::default(), Default::default(), &[]).unwrap();
+        let specs: Vec<ClusterSpec> =
+            read_clusters(&inventory).unwrap().into_iter().map(|one| one.spec.unwrap()).collect();
+        assert_eq!(joined(specs.iter().map(summary), " | "), expected);
+        assert!(specs.iter().all(|spec| spec.warnings.is_empty()) && inventory_warnings(&inventory).is_empty());
     }
 }
 

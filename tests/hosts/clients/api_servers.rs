@@ -203,3 +203,37 @@ fn one_of_two_api_servers_takes_writes_through_every_job() {
     assert!(stored.matches(prefix).count() >= lab.read("answers").lines().count() - excused.get());
     lab.etcdctl("h4", "--user root:secret endpoint status").says(V3_6);
 }
+
+#[test]
+fn an_api_server_follows_both_of_kubesprays_clusters_to_another_host() {
+    needs_kubelet!();
+    let lab = Lab::boot("h1 h2 h6");
+    lab.seed_with(&KUBESPRAY_HOST, "h1", ETCD);
+    lab.seed_kubespray_events("h1");
+    give_secrets(&lab, "h6");
+    let arguments = |member: &str| {
+        let overrides = format!("--etcd-servers-overrides=/events#{}", events_endpoint(member));
+        format!("{} {overrides}", flags("h6", member).join(" "))
+    };
+    lab.put("h6", ENV_FILE, &format!("KUBE_API_ARGS=\"{}\"\n", arguments("h1")));
+    let unit =
+        format!("[Service]\nEnvironmentFile={ENV_FILE}\nExecStart=/lab/kubernetes/kube-apiserver $KUBE_API_ARGS\n");
+    lab.put("h6", "/etc/systemd/system/kube-apiserver.service", &unit);
+    lab.on("h6", "systemctl start kube-apiserver");
+    await_ready(&lab, "h6");
+    lab.list_as_root("h2 etcd_member_name=etcd2");
+    lab.add_group("old_etcd", "h1");
+    lab.add_group("kube_control_plane", "h6");
+    lab.add_group("all:vars", "etcd_events_cluster_enabled=true");
+
+    lab.scaleup("--yes").exits(0);
+
+    assert!(!lab.runs_etcd("h1"));
+    lab.try_on("h6", "ps -wwo args= -C kube-apiserver").says(&arguments("h2"));
+    lab.write("event", "{metadata: {name: moved}, involvedObject: {kind: Pod, name: a, namespace: kube-system}}");
+    let events = "https://h6:6443/api/v1/namespaces/kube-system/events";
+    lab.sh(&format!("{CURL} {events} -H 'Content-Type: application/yaml' --data-binary @event")).exits(0);
+    let stored = lab.etcdctl_near("h2", &events_endpoint("h2"), "get /registry/events/ --prefix --keys-only");
+    stored.exits(0).says("kube-system/moved");
+    lab.scaleup("--dry-run --exit-code").exits(0);
+}

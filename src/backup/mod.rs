@@ -5,6 +5,7 @@
 
 mod catalog;
 mod encoding;
+mod identity;
 mod point;
 mod rebuild;
 mod records;
@@ -20,6 +21,7 @@ mod timeline;
 
 pub use self::catalog::{Catalog, Changes, Span};
 pub use self::encoding::WRONG_KEY;
+pub use self::identity::ClusterIdentity;
 pub use self::point::{Point, Target, options_for};
 pub use self::rebuild::{Purpose, Rebuilt, rebuild};
 pub use self::records::{BackupStatus, FollowerRecord, HashRecord, VerificationRecord};

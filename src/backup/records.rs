@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
+use super::identity::ClusterIdentity;
+use super::snapshot::Snapshot;
 use super::store::{Store, to_json};
 use crate::problem::{Problem, Result};
 use crate::spec::Keep;
@@ -49,6 +51,8 @@ pub struct BackupStatus {
     pub verification_passed: Option<bool>,
     #[serde(skip)]
     pub warnings: Vec<Problem>,
+    #[serde(skip)]
+    newest: Option<Snapshot>,
 }
 
 pub(super) fn hash_name(timeline: &str, revision: i64) -> String {
@@ -130,6 +134,18 @@ impl BackupStatus {
             last_verification: verification.map(|record| record.time_ms / 1000),
             verification_passed: verification.map(|record| record.has_passed),
             warnings: warnings.map(|problem| problem.at(&store.location)).chain(catalog.damage).collect(),
+            newest: catalog.snapshots.last().cloned(),
         })
+    }
+
+    /// Returns the status as it is for one cluster. Another cluster's backups don't count as its own.
+    pub fn for_cluster(self, identity: &ClusterIdentity) -> Self {
+        match self.newest.as_ref().and_then(|newest| identity.require_own(newest, &self.store).err()) {
+            Some(problem) => {
+                let warnings = vec![problem.context("this cluster is NOT BACKED UP")];
+                Self { store: self.store, is_readable: true, warnings, ..Self::default() }
+            }
+            None => self,
+        }
     }
 }

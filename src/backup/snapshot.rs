@@ -1,5 +1,6 @@
 //! A full snapshot in the store: the database, what a restore needs beside it, and the manifest that is written last.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufWriter, Read};
 
@@ -41,6 +42,8 @@ pub struct Snapshot {
     pub timeline: String,
     pub cluster_id: ClusterId,
     pub voters: Vec<MemberId>,
+    /// Where the members are. With `cluster_id`, this shows which cluster the store belongs to.
+    pub addresses: BTreeSet<String>,
     pub etcd_version: Version,
     pub revision: i64,
     /// The checksum of the changes at `revision`, unless they have been compacted.

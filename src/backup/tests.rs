@@ -67,6 +67,7 @@ impl Fixture {
             timeline: timeline.into(),
             cluster_id: ClusterId(1),
             voters: Vec::new(),
+            addresses: Default::default(),
             etcd_version: "3.6.17".parse().unwrap(),
             revision: opened.contents.revision,
             revision_checksum: None,

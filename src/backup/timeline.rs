@@ -52,8 +52,8 @@ impl LastSaved {
         Ok(Self { snapshot: Some(snapshot), ..last })
     }
 
-    pub fn exists(&self) -> bool {
-        self.snapshot.is_some()
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.snapshot.as_ref()
     }
 
     /// Keeps `timeline` from being continued, because the caller has seen the cluster leave it.

@@ -259,6 +259,9 @@ pub enum Command {
         /// Then keep running, and save every change
         #[arg(long)]
         follow: bool,
+        /// Save even if the store has the backups of another cluster, whose place this one has taken
+        #[arg(long)]
+        take_over: bool,
         #[command(subcommand)]
         command: Option<BackupCommand>,
         #[command(flatten)]

@@ -74,7 +74,7 @@ async fn pages_of_cluster(
     now: i64,
 ) -> Result<Vec<Page>> {
     (spec.observe_options.inspects_all, spec.observe_options.reads_metrics) = (true, true);
-    spec.observe_options.reads_databases = true;
+    (spec.observe_options.reads_databases, spec.observe_options.looks_for_copies) = (true, true);
     let raft_writes = if spec.is_unmanaged { RaftWrites::Forbidden } else { RaftWrites::Allowed };
     let gathering = async {
         let connected = observe_for_plan(&spec, connections, report, raft_writes).await?;

@@ -188,8 +188,9 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
                 RunOptions { goal, assume_dead, truncate_log: truncate_log.clone(), ..RunOptions::default() };
             apply::run(sources, options, changes, (run_options, to_fetch), report, interruption).await
         }
-        Some(Command::Backup { command, follow, .. }) => {
-            Box::pin(backup::run(sources, options, (command.as_ref(), *follow), report, interruption)).await
+        Some(Command::Backup { command, follow, take_over, .. }) => {
+            let request = backup::Request { command: command.as_ref(), follows: *follow, takes_over: *take_over };
+            Box::pin(backup::run(sources, options, request, report, interruption)).await
         }
         Some(Command::Snapshot { file, with_ca, from, .. }) => {
             snapshot::run(

@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use super::clusters::{Outcomes, SelectedCluster, Selection};
 use super::{Exit, Stop};
-use crate::backup::{BackupStatus, Store, now_ms};
+use crate::backup::{BackupStatus, ClusterIdentity, Store, now_ms};
 use crate::cli::{Options, Sources};
 use crate::host::Connections;
 use crate::observe::{RaftWrites, observe_with_clients};
@@ -121,19 +121,24 @@ impl<'a> Watched<'a> {
                 (self.backup, self.last_backup_read) = (read_backup(&spec).await, Some(Instant::now()));
             }
         };
-        let (status, ()) =
+        let (read, ()) =
             tokio::join!(Box::pin(read_status(&spec, &self.connections, &self.cluster.report)), reading_backup);
-        Ok(status?.with_backup(self.backup.clone()))
+        let (status, identity) = read?;
+        Ok(status.with_backup(self.backup.clone().map(|backup| backup.for_cluster(&identity))))
     }
 }
 
-async fn read_status(spec: &ClusterSpec, connections: &Connections, report: &Report) -> Result<Status, Stop> {
+async fn read_status(
+    spec: &ClusterSpec,
+    connections: &Connections,
+    report: &Report,
+) -> Result<(Status, ClusterIdentity), Stop> {
     let connected =
         observe_with_clients(spec, connections, report, RaftWrites::Allowed).await.map_err(Stop::refused)?;
     let observation = &connected.observation;
     let cluster = (observation.cluster.as_ref())
         .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_no_cluster(observation)) })?;
-    Ok(Status::of(spec, observation, cluster, crate::pki::now()))
+    Ok((Status::of(spec, observation, cluster, crate::pki::now()), ClusterIdentity::of(spec, observation, cluster)))
 }
 
 /// A store that is down must not keep `status` from reporting on the cluster.

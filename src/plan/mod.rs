@@ -83,7 +83,7 @@ pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Planned {
         .or_else(|| rolling::plan_unfinished_roll_or_maintenance(spec, observation))
         .or_else(|| renumber::plan_moves(spec, observation));
     if let Some(plan) = first {
-        return renumber::copies::require_none_possible(
+        return renumber::copies::refuse_changes_through_a_copy(
             observation,
             clients::add_patroni_pauses(spec, observation, plan?),
         );
@@ -120,5 +120,5 @@ pub fn plan(spec: &ClusterSpec, observation: &Observation) -> Planned {
     let plan = clients::schedule_clients(spec, observation, plan)?;
     let plan = rolling::prepend_alt_name_renewals(spec, observation, plan)?;
     let plan = renumber::postpone_moves(spec, observation, plan);
-    renumber::copies::require_none_possible(observation, clients::add_patroni_pauses(spec, observation, plan))
+    renumber::copies::refuse_changes_through_a_copy(observation, clients::add_patroni_pauses(spec, observation, plan))
 }

@@ -109,7 +109,7 @@ impl Plan {
         let (state, options) = (&mut spec.run_state, &mut spec.run_options);
         let members = cluster.members.iter().filter_map(|one| Some((one.host.clone()?, one.member.clone())));
         state.former_members.extend(members.filter(|_| !cluster.has_copies()));
-        self.mark.iter().for_each(|mark| state.take_up(mark));
+        state.old_addresses.extend(self.mark.iter().flat_map(|mark| mark.old_addresses.clone()));
         options.replace.extend(self.new_identity().into_iter().flat_map(|new| new.former_peers.clone()));
         let rolls = self.operations.iter().filter(|one| one.kind() != OperationKind::Stage).filter_map(Operation::roll);
         state.rolled.extend(rolls.map(|roll| (roll.config.host.clone(), roll.purpose)));

@@ -65,7 +65,7 @@ pub fn resume(spec: &ClusterSpec, observation: &Observation) -> Option<Resumptio
     }
     let mut run_state = spec.run_state.clone();
     run_state.former_members.extend(mark.former_members());
-    run_state.take_up(&mark);
+    run_state.old_addresses.extend(mark.old_addresses);
     Some(Resumption { run_options, run_state, notices })
 }
 
@@ -165,7 +165,6 @@ pub fn mark_for(inputs: &Inputs<'_>, plan: &Plan) -> Option<Unfinished> {
     });
     mark.renumbered = new_id.or_else(|| attempts.find(|one| one.new_cluster_id == cluster.id));
     // The old addresses of a copy are the original's, and clients that list them must stay with the original.
-    mark.is_copy |= cluster.has_copies();
     for operation in plan.operations.iter().filter(|_| !cluster.has_copies()) {
         let Operation::Renumber(renumbering) = operation else { continue };
         let old = mark.old_addresses.entry(operation.subject().to_owned()).or_default();

@@ -9,7 +9,7 @@ use super::context::{Context, Operator};
 use super::holds::release_lapsed_holds;
 use super::outcome::{Ending, Failure, FailureKind};
 use super::upgrade::Upgrade;
-use crate::backup::Reason;
+use crate::backup::{ClusterIdentity, Reason};
 use crate::engine::{self, Inputs, Interruption, Preview, Run, WorkingClients};
 use crate::gate::SEE_STATUS;
 use crate::host::Lock;
@@ -245,11 +245,10 @@ impl<'a, O: Operator> Session<'a, O> {
         }
     }
 
-    /// After a restore or a recovery, the newest backup is of the history that was given up. So a new one is saved,
-    /// unless the cluster is a copy, whose store may be the original's.
+    /// After a restore or a recovery, the newest backup is of the history that was given up. So a new one is saved.
     async fn back_up_new_history(&self) {
         let (spec, operator) = (&self.spec, self.context.operator);
-        if spec.backup.is_none() || spec.run_state.is_copy || matches!(spec.run_options.goal, Goal::Converge) {
+        if spec.backup.is_none() || matches!(spec.run_options.goal, Goal::Converge) {
             return;
         }
         let saving = async {
@@ -257,9 +256,12 @@ impl<'a, O: Operator> Session<'a, O> {
             Box::pin(operator.back_up(spec, &connected, Reason::Regular)).await.map_err(|problem| vec![problem])
         };
         let saved = self.context.interruption.cuts_short(saving).await.unwrap_or_else(|problem| Err(vec![problem]));
-        for problem in saved.err().unwrap_or_default() {
-            let remedy = Some("Run `scaleup backup`. Until then, the latest backup is from before this run.".into());
-            operator.warn(&[Problem { remedy, ..problem.context("the cluster is back, but is not backed up") }]);
+        for mut problem in saved.err().unwrap_or_default() {
+            if problem.code != Some(ClusterIdentity::STORE_IS_TAKEN) {
+                problem.remedy =
+                    Some("Run `scaleup backup`. Until then, the latest backup is from before this run.".into());
+            }
+            operator.warn(&[problem.context("the cluster is back, but is not backed up")]);
         }
     }
 

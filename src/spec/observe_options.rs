@@ -10,6 +10,8 @@ pub struct ObserveOptions {
     pub reads_metrics: bool,
     /// Whether the database of a member that is not serving is read and checked, as well as its log.
     pub reads_databases: bool,
+    /// Whether healthy members are checked for being copies too, if their addresses alone can't show that.
+    pub looks_for_copies: bool,
     pub data_check: DataCheck,
 }
 
@@ -20,6 +22,7 @@ impl ObserveOptions {
             inspects_all: false,
             reads_metrics: maintenance == Some(Maintenance::Defrag),
             reads_databases: true,
+            looks_for_copies: true,
             data_check: if maintenance.is_none() { DataCheck::BeforeChanges } else { DataCheck::Never },
         }
     }

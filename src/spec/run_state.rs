@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Purpose;
 use crate::address::Address;
 use crate::etcd::Member;
-use crate::model::Unfinished;
 
 #[derive(Clone, Debug, Default)]
 pub struct RunState {
@@ -21,14 +20,4 @@ pub struct RunState {
     pub former_members: BTreeMap<String, Member>,
     /// The addresses that each host has moved from, in this run or in an unfinished one.
     pub old_addresses: BTreeMap<String, BTreeSet<Address>>,
-    /// Whether the hosts were copies of a cluster that still runs, when this run or an unfinished one began.
-    pub is_copy: bool,
-}
-
-impl RunState {
-    /// Takes over what a mark on the hosts says about their moves.
-    pub fn take_up(&mut self, mark: &Unfinished) {
-        self.old_addresses.extend(mark.old_addresses.clone());
-        self.is_copy |= mark.is_copy;
-    }
 }

@@ -20,6 +20,7 @@ fn a_wrong_setting_or_option_is_named_with_a_next_step() {
         (&format!("backup {store} -e '{{etcd_backup_keep: {{dayly: 3}}}}'"), "daily"),
         (&format!("backup {store} -e '{{etcd_backup_keep: {{daily: -1}}}}'"), "is not a number of snapshots"),
         (&format!("backup --follow list {store}"), "Leave out --follow"),
+        (&format!("backup --follow --take-over {store}"), "--take-over` by itself"),
         (&format!("backup export hosts {store}"), "Choose another file"),
         (&format!("backup verify {store} --at-time '2027-01-31 14:05:00'"), "with seconds and a zone"),
         (&format!("recover {store} --at-revision 5"), "Add --from-backup"),

@@ -69,7 +69,7 @@ impl Operator for Terminal<'_> {
     async fn back_up(&self, spec: &ClusterSpec, connected: &ConnectedCluster, reason: Reason) -> Result<()> {
         let Some(backup) = &spec.backup else { return Ok(()) };
         let store = &Store::open_for_saving(backup)?;
-        Saver { spec, connections: self.connections, store, report: self.report }
+        Saver { spec, connections: self.connections, store, report: self.report, takes_over: false }
             .save(connected, reason, None)
             .await
             .map(drop)

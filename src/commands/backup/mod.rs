@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use self::save::Saver;
 use super::clusters::{Outcomes, SelectedCluster, Selection};
 use super::{Exit, Stop};
 use crate::backup::{Point, Store, Target};
@@ -27,10 +28,16 @@ const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(300);
 /// At the longest pause, this many last for years.
 const MOST_RESTARTS: u32 = 1_000_000;
 
+pub(super) struct Request<'a> {
+    pub command: Option<&'a BackupCommand>,
+    pub follows: bool,
+    pub takes_over: bool,
+}
+
 pub(super) async fn run(
     sources: &Sources,
     options: &Options,
-    (command, follows): (Option<&BackupCommand>, bool),
+    Request { command, follows, takes_over }: Request<'_>,
     report: &Report,
     interruption: &Interruption,
 ) -> Result<Exit, Stop> {
@@ -38,7 +45,14 @@ pub(super) async fn run(
         let problem = Problem::new("--follow can't be used with --dry-run, `list`, `verify` or `export`");
         return Err(Stop::mistaken(problem.remedy("Leave out --follow.")));
     }
+    if takes_over && (command.is_some() || follows) {
+        let problem = Problem::new("--take-over can't be used with --follow, `list`, `verify` or `export`");
+        return Err(Stop::mistaken(problem.remedy("Run `scaleup backup --take-over` by itself, once.")));
+    }
     let mut selection = Selection::load(sources, report)?;
+    if takes_over {
+        selection.only("--take-over")?;
+    }
     if let Some(BackupCommand::Export { file, with_ca, point, .. }) = command {
         let store = &open_store(&selection.only("`backup export`")?)?;
         return export::run(store, point_of(point), (file, *with_ca), options, report).await;
@@ -68,7 +82,8 @@ pub(super) async fn run(
                 backup_spec(spec)?.require_recipients().map_err(Stop::mistaken)?;
                 save::dry_run(spec, connections, options, report).await
             }
-            _ => save_and_follow(spec, connections, report, follows.then_some(interruption)).await,
+            _ if follows => save_and_follow(spec, connections, report, interruption).await,
+            _ => Saver { spec, connections, store: &open_store_for_saving(spec)?, report, takes_over }.run().await,
         }
     };
     selection.each_at_once(report, work).await
@@ -86,19 +101,15 @@ fn skip_clusters_without_a_store(selection: &mut Selection) {
     }
 }
 
-/// Saves a snapshot. If `until` is given, this then saves every change until it is interrupted.
+/// Saves a snapshot, and then every change until it is interrupted.
 async fn save_and_follow(
     spec: &ClusterSpec,
     connections: &Connections,
     report: &Report,
-    until: Option<&Interruption>,
+    interruption: &Interruption,
 ) -> Result<Exit, Stop> {
-    let store = &Store::open_for_saving(backup_spec(spec)?).map_err(Stop::mistaken)?;
-    let saver = save::Saver { spec, connections, store, report };
-    match until {
-        Some(interruption) => follow::run(&saver, interruption).await,
-        None => saver.run().await,
-    }
+    let store = &open_store_for_saving(spec)?;
+    follow::run(&Saver { spec, connections, store, report, takes_over: false }, interruption).await
 }
 
 /// Follows several clusters at once. A follower that fails is started again, since the command doesn't end while the
@@ -110,7 +121,7 @@ async fn follow_all(selection: &Selection, shared: &Connections, interruption: &
         for _ in 0..MOST_RESTARTS {
             let connections = shared.for_cluster();
             connections.forget_failures();
-            let following = Box::pin(save_and_follow(&spec, &connections, &cluster.report, Some(interruption)));
+            let following = Box::pin(save_and_follow(&spec, &connections, &cluster.report, interruption));
             result = following.await.map_err(|stop| cluster.stopped(&stop));
             if result != Err(Exit::Failed) || interruption.cuts_short(tokio::time::sleep(pause)).await.is_err() {
                 break;
@@ -133,6 +144,10 @@ fn backup_spec(spec: &ClusterSpec) -> Result<&BackupSpec, Stop> {
 
 fn open_store(spec: &ClusterSpec) -> Result<Store, Stop> {
     Store::open(backup_spec(spec)?).map_err(Stop::mistaken)
+}
+
+fn open_store_for_saving(spec: &ClusterSpec) -> Result<Store, Stop> {
+    Store::open_for_saving(backup_spec(spec)?).map_err(Stop::mistaken)
 }
 
 pub(super) fn point_of(given: &PointInTime) -> Point {

@@ -59,7 +59,7 @@ pub async fn run(
     // Keys that are only missing replace nothing. Values that are overwritten can be had back from this backup.
     if !changes.changed.is_empty() {
         let store = &Store::open_for_saving(backup_spec(&spec)?).map_err(untouched)?;
-        Saver { spec: &spec, connections, store, report }
+        Saver { spec: &spec, connections, store, report, takes_over: false }
             .save(&connected, Reason::BeforeRestore, None)
             .await
             .map_err(untouched)?;

@@ -4,8 +4,8 @@ use tokio::sync::mpsc::channel;
 
 use super::{backup_spec, failed};
 use crate::backup::{
-    HashRecord, LastSaved, Reason, SavedAuthority, Secrets, Snapshot, SnapshotId, Store, apply_retention, checksum_in,
-    now_ms,
+    ClusterIdentity, HashRecord, LastSaved, Reason, SavedAuthority, Secrets, Snapshot, SnapshotId, Store,
+    apply_retention, checksum_in, now_ms,
 };
 use crate::cli::Options;
 use crate::commands::snapshot::{Source, authorities};
@@ -27,6 +27,8 @@ pub struct Saver<'a> {
     pub connections: &'a Connections,
     pub store: &'a Store,
     pub report: &'a Report,
+    /// Whether to save even if the store has another cluster's backups.
+    pub takes_over: bool,
 }
 
 pub struct Saved {
@@ -130,6 +132,10 @@ impl Saver<'_> {
     ) -> Result<(Snapshot, CheckedSnapshot)> {
         let (cluster, source) = choose_source(self.spec, connected)?;
         let mut last_saved = LastSaved::read(self.store).await?;
+        let identity = ClusterIdentity::of(self.spec, &connected.observation, cluster);
+        if let Some(newest) = last_saved.snapshot().filter(|_| !self.takes_over) {
+            identity.require_own(newest, &self.store.location)?;
+        }
         left_timeline.into_iter().for_each(|timeline| last_saved.close(timeline));
         // The read in `ask` makes the member catch up with whatever a follower has saved so far.
         let client = &source.client()?;
@@ -178,6 +184,7 @@ impl Saver<'_> {
             timeline,
             cluster_id,
             voters,
+            addresses: identity.addresses,
             etcd_version,
             revision,
             revision_checksum,
@@ -191,7 +198,7 @@ impl Saver<'_> {
             has_token_keys: !secrets.token_keys().is_empty(),
             has_hash: hash.is_some(),
         };
-        let (host, starts_timeline) = (source.name, is_new && last_saved.exists());
+        let (host, starts_timeline) = (source.name, is_new && last_saved.snapshot().is_some());
         Ok((snapshot, CheckedSnapshot { database, compacted, hash, cluster_file, secrets, host, starts_timeline }))
     }
 

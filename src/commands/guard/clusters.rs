@@ -81,6 +81,10 @@ pub(super) fn cluster_of(selection: &Selection, host: &str, accepts_any: bool) -
     if accepts_any {
         return selection.only_with_its_events("`guard --release` for a host that is not listed");
     }
+    if let Some(other) = selection.listed.iter().flat_map(|one| &one.spec).find(|spec| spec.host(host).is_some()) {
+        let problem = Problem::new(format!("{host} is in the cluster {}, which --cluster doesn't name", other.name));
+        return Err(Stop::mistaken(problem.remedy("Leave out --cluster.")));
+    }
     Err(not_listed(host, selection.specs()))
 }
 

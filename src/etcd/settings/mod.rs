@@ -230,7 +230,15 @@ impl Settings {
 
     /// Returns the URL at which to reach a port from its own host. Plain text is preferred, as it needs no certificate.
     pub fn local_url(&self, role: Role) -> Option<Url> {
-        self.listeners(role).into_iter().min_by_key(|url| url.tls).map(|url| url.dialled_locally())
+        self.local_url_avoiding(role, |_| false)
+    }
+
+    /// Like `local_url`, but an address that the host has lost is the last choice.
+    pub fn local_url_avoiding(&self, role: Role, is_lost: impl Fn(&Address) -> bool) -> Option<Url> {
+        self.listeners(role)
+            .into_iter()
+            .min_by_key(|url| (is_lost(&url.address), url.tls))
+            .map(|url| url.dialled_locally())
     }
 
     /// The advertised URLs as written, or etcd's default.

@@ -8,6 +8,7 @@ use super::Host;
 use super::exec::Script;
 use crate::model::config_format::text;
 use crate::model::{BACKUP_ROOT, File, StoredFile};
+use crate::pki::Identity;
 use crate::problem::Result;
 
 const READ: Script = Script::reading(source!("read.sh"), 120);
@@ -18,6 +19,13 @@ const DELETE: Script = Script::changing(source!("delete.sh"), 60);
 const RESTORE: Script = Script::changing(source!("backups.lib.sh", "restore.sh"), 60);
 
 impl Host {
+    /// Returns `None` if either file is missing, or if they are not a certificate and its key.
+    pub async fn read_identity(&self, certificate: &str, key: &str) -> Result<Option<Identity>> {
+        let files = self.read_files(&[certificate, key]).await?;
+        let pair = files.get(certificate).zip(files.get(key));
+        Ok(pair.and_then(|(certificate, key)| Identity::parse(&certificate.content, &key.content).ok()))
+    }
+
     /// Returns the exact contents of the files that exist, by path. A file that is too large or unreadable is an error.
     pub async fn read_files(&self, paths: &[&str]) -> Result<BTreeMap<String, StoredFile>> {
         let records = self.run(READ, paths).await?;

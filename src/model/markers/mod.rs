@@ -47,9 +47,6 @@ pub struct Unfinished {
     pub old_addresses: BTreeMap<String, BTreeSet<Address>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renumbered: Option<Renumbered>,
-    /// True if the hosts are copies of a cluster that still runs.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_copy: bool,
 }
 
 /// The cluster's ID before and after a recovery at new addresses.
@@ -116,7 +113,6 @@ impl Unfinished {
     /// `restored` and `renumbered` are not merged, because the hosts may record different attempts.
     pub fn merged(mut self, other: &Self) -> Self {
         self.is_recovering |= other.is_recovering;
-        self.is_copy |= other.is_copy;
         for (host, addresses) in &other.old_addresses {
             self.old_addresses.entry(host.clone()).or_default().extend(addresses.clone());
         }
@@ -197,7 +193,7 @@ mod tests {
         let stored = concat!(
             r#"{"version":1,"is_recovering":true,"restored":null,"given_up":{},"members":{},"#,
             r#""old_addresses":{"a":["192.0.2.1"]},"#,
-            r#""renumbered":{"old_cluster_id":"1f","new_cluster_id":"2f","former_peers":["b"]},"is_copy":true}"#
+            r#""renumbered":{"old_cluster_id":"1f","new_cluster_id":"2f","former_peers":["b"]}}"#
         );
         assert_eq!(serde_json::to_string(&Unfinished::parse(stored.as_bytes()).unwrap()).unwrap(), stored);
     }

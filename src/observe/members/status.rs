@@ -159,8 +159,6 @@ fn local_client_url(facts: &HostFacts, instance: &EtcdInstance) -> Result<Url> {
         ))
         .remedy("Restore that file."));
     }
-    // Plain text is preferred, as it needs no certificate.
-    let listener =
-        settings.listeners(Role::Client).into_iter().min_by_key(|url| (facts.has_lost(&url.address), url.tls));
-    listener.map(|url| url.dialled_locally()).ok_or_else(|| Problem::new("etcd has no TCP client listener"))
+    let url = settings.local_url_avoiding(Role::Client, |address| facts.has_lost(address));
+    url.ok_or_else(|| Problem::new("etcd has no TCP client listener"))
 }

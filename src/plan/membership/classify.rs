@@ -8,7 +8,7 @@ use crate::plan::inputs::Inputs;
 use crate::plan::membership::same_cluster::{is_alone_elsewhere, is_member_elsewhere};
 use crate::plan::quorum::{VoterCount, quorum};
 use crate::plan::recovery::stored_data::{find_danger_of_starting, is_outvoted_on_disk};
-use crate::plan::renumber::moved::is_stranded;
+use crate::plan::renumber::moved::has_lost_its_address;
 use crate::spec::{Goal, MemberSpec};
 
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ pub struct MembershipDiff<'a> {
     pub unresolved: Vec<&'a ObservedMember>,
     pub danger_of_starting: Option<String>,
     /// The members that are down, and that must not be started until they have been moved to their new addresses.
-    pub stranded: Vec<MemberId>,
+    pub with_lost_address: Vec<MemberId>,
 }
 
 impl<'a> MembershipDiff<'a> {
@@ -89,8 +89,8 @@ impl<'a> MembershipDiff<'a> {
 
     /// Returns the members that are not healthy, but will be once they run and have quorum.
     pub fn unhealthy(&self) -> impl Iterator<Item = &CurrentMember<'a>> {
-        let is_stranded = |member: &CurrentMember<'_>| self.stranded.contains(&member.observed.member.id);
-        self.serving.iter().filter(move |member| !member.observed.is_healthy() && !is_stranded(member))
+        let must_move = |member: &CurrentMember<'_>| self.with_lost_address.contains(&member.observed.member.id);
+        self.serving.iter().filter(move |member| !member.observed.is_healthy() && !must_move(member))
     }
 
     /// Whether there are stopped members, and starting them is safe and leaves the cluster with quorum.
@@ -99,7 +99,7 @@ impl<'a> MembershipDiff<'a> {
             self.serving.iter().any(|member| member.observed.member.id == observed.member.id)
         };
         let able = cluster.voters().filter(|observed| serves(observed) || observed.status().is_some());
-        let able = able.filter(|observed| !self.stranded.contains(&observed.member.id)).count();
+        let able = able.filter(|observed| !self.with_lost_address.contains(&observed.member.id)).count();
         self.stopped().next().is_some()
             && self.danger_of_starting.is_none()
             && (cluster.has_quorum() || able >= quorum(cluster.voters().count()))
@@ -204,7 +204,7 @@ pub fn classify<'a>(inputs: &Inputs<'a>) -> MembershipDiff<'a> {
     let mut members: Vec<&ObservedMember> = inputs.cluster.members.iter().collect();
     members.sort_by_key(|observed| observed.name());
     for observed in members {
-        diff.stranded.extend(is_stranded(inputs, observed).then_some(observed.member.id));
+        diff.with_lost_address.extend(has_lost_its_address(inputs, observed).then_some(observed.member.id));
         let is_leaving = observed.host.as_deref().map_or(inputs.spec.run_options.prune, |name| !inputs.is_wanted(name));
         match inputs.host_of(observed) {
             _ if is_leaving => sort_leaving_member(inputs, observed, &mut diff),

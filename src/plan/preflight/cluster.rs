@@ -17,7 +17,7 @@ use crate::plan::preflight::member_lists::check_member_lists;
 use crate::plan::quorum::quorum;
 use crate::plan::recovery::from_database::no_survivor;
 use crate::plan::recovery::stored_data::is_outvoted_on_disk;
-use crate::plan::renumber::moved::is_stranded;
+use crate::plan::renumber::moved::has_lost_its_address;
 use crate::plan::rolling::blocker::RollBlocker;
 use crate::plan::status_warnings::expiry;
 use crate::plan::tls::ca_key::advice_on_key_left_behind;
@@ -92,7 +92,7 @@ pub fn hidden_quorum_blocker(inputs: &Inputs<'_>) -> Option<Blocker> {
             host.facts.runs_etcd()
                 && has_intact_data(inputs, host, observed)
                 && !inputs.spec.run_options.replace.contains(host.name)
-                && !is_stranded(inputs, observed)
+                && !has_lost_its_address(inputs, observed)
         };
         inputs.host_of(observed).is_some_and(runs) && observed.status().is_none_or(|status| status.leader.is_some())
     };
@@ -136,7 +136,7 @@ fn unhealthy_blocker(inputs: &Inputs<'_>, host: ReachableHost<'_>, observed: &Ob
             "To rebuild this member from the others, add --replace {name}. If their disks were rolled back, that MAY \
              LOSE writes that only this member has. Its data is set aside, not deleted."
         ))).into(),
-        (None, _) if is_stranded(inputs, observed) && has_intact_data(inputs, host, observed) => {
+        (None, _) if has_lost_its_address(inputs, observed) && has_intact_data(inputs, host, observed) => {
             let problem = Problem::new("this member is down until it has been moved to its new address").at(name);
             RollBlocker::CannotUpdateMember(problem.remedy("Run this again without --limit, --only or --skip.")).into()
         }

@@ -44,6 +44,8 @@ pub enum RecoveryBlocker {
         copies: Vec<(String, Address)>,
         /// True if other listed hosts are not copies.
         has_originals: bool,
+        /// True if the inventory gives a copy the address of its original, as `etcd_access_address`.
+        states_old_address: bool,
     },
 }
 
@@ -124,7 +126,7 @@ impl RecoveryBlocker {
                      port there. If this host is a copy, stop etcd on it and run `scaleup recover`."
                 ),
             ),
-            Self::OriginalStillRuns { copies, has_originals } => {
+            Self::OriginalStillRuns { copies, has_originals, states_old_address } => {
                 let hosts = || copies.iter().map(|(host, _)| host);
                 let way_on = if *has_originals {
                     format!(
@@ -132,15 +134,21 @@ impl RecoveryBlocker {
                          stop the original first, and add --replace {}.",
                         joined(hosts(), ",")
                     )
+                } else if *states_old_address {
+                    "etcd_access_address leads to the original. To make the copies a cluster of their own, set it to each \
+                     copy's own address, and run `scaleup recover`."
+                        .to_owned()
                 } else {
                     "To make the copies a cluster of their own, run `scaleup recover`.".to_owned()
                 };
+                let for_nat = if *states_old_address {
+                    ""
+                } else {
+                    " If that address leads to the host itself, through NAT or a proxy, set etcd_access_address to it."
+                };
                 anywhere(
                     format!("the data on {} is a copy from a cluster that still runs", enumerated(hosts())),
-                    &format!(
-                        "{way_on} If that address leads to the host itself, through NAT or a proxy, set \
-                         etcd_access_address to it."
-                    ),
+                    &format!("{way_on}{for_nat}"),
                 )
                 .evidence(copies.iter().map(|(host, old)| format!("{host}: its original answers at {old}")))
             }

@@ -28,13 +28,16 @@ pub fn check(spec: &ClusterSpec, observation: &Observation) -> Option<Planned> {
                 )
         })
     };
-    let copies = || cluster.members.iter().filter(is_copy);
     let has_originals = cluster.members.iter().any(|observed| is_original(&observed));
-    if has_originals || !spec.run_options.goal.starts_over() {
-        let line = |one: &ObservedMember| Some((one.host.clone()?, one.member.routable_peer_url()?.address));
-        let mut copies: Vec<_> = copies().filter_map(line).collect();
-        copies.sort();
-        return Some(Err(vec![RecoveryBlocker::OriginalStillRuns { copies, has_originals }.into()]));
+    let line = |one: &ObservedMember| Some((one.host.clone()?, one.member.routable_peer_url()?.address));
+    let mut copies: Vec<_> = cluster.members.iter().filter(is_copy).filter_map(line).collect();
+    copies.sort();
+    let states_old_address =
+        copies.iter().any(|(host, old)| spec.host(host).is_some_and(|host| host.access_address.as_ref() == Some(old)));
+    if has_originals || states_old_address || !spec.run_options.goal.starts_over() {
+        return Some(Err(vec![
+            RecoveryBlocker::OriginalStillRuns { copies, has_originals, states_old_address }.into(),
+        ]));
     }
     let mut findings = Findings::default();
     let hosts = cluster.members.iter().filter_map(|observed| inputs.host_of(observed));
@@ -44,7 +47,7 @@ pub fn check(spec: &ClusterSpec, observation: &Observation) -> Option<Planned> {
 }
 
 /// Refuses a plan that changes the member list while any host may be a copy. The change could reach the original.
-pub fn require_none_possible(observation: &Observation, plan: Plan) -> Planned {
+pub fn refuse_changes_through_a_copy(observation: &Observation, plan: Plan) -> Planned {
     use OperationKind::{Join, Remove, Renumber};
     let changes_members = [Join, Remove, Renumber].into_iter().any(|kind| plan.has(kind));
     let Some(cluster) = observation.cluster.as_ref().ok().filter(|_| changes_members) else { return Ok(plan) };

@@ -43,7 +43,7 @@ pub fn moved_hosts<'a>(inputs: &Inputs<'a>) -> Vec<MovedHost<'a>> {
 }
 
 /// Whether the member is down, and starting it would not help, since it has lost its address.
-pub fn is_stranded(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
+pub fn has_lost_its_address(inputs: &Inputs<'_>, observed: &ObservedMember) -> bool {
     !observed.is_healthy() && as_moved_member(inputs, observed).is_some_and(|moved| moved.has_lost_address)
 }
 
@@ -95,38 +95,45 @@ fn configured(host: ReachableHost<'_>) -> Settings {
     of_unit.or_else(|| Some(instance?.settings())).unwrap_or_default()
 }
 
-/// Whether the other members must know this one by another address than `stored`. An address that the host doesn't
-/// have is not enough to show that, since it may lead to the host through NAT.
+/// Whether the other members must know this one by another address than `stored`.
 fn is_stored_address_wrong(
     inputs: &Inputs<'_>,
     host: ReachableHost<'_>,
     stored: &Address,
     found: Option<AtStoredAddress>,
 ) -> bool {
-    let (spec, facts, settings) = (host.spec, host.facts, configured(host));
-    let is_silent = found == Some(AtStoredAddress::Nothing);
+    if found == Some(AtStoredAddress::Original) {
+        return true;
+    }
+    if let Some(stated) = &host.spec.access_address {
+        // A name that leads to the host is as good as the host's IP address.
+        let is_name_for_stated =
+            stored.ip().is_none() && stated.ip().is_some() && found != Some(AtStoredAddress::Nothing);
+        return stated != stored && !is_name_for_stated;
+    }
+    let may_lead_here = matches!(found, Some(AtStoredAddress::Itself | AtStoredAddress::Unknown));
+    if stored.ip().is_none() || may_lead_here || host.spec.ip == stored.ip() {
+        return false;
+    }
+    if host.facts.owns(stored) {
+        return host.spec.ip.is_some();
+    }
+    has_moved_from(inputs, host, stored, found == Some(AtStoredAddress::Nothing))
+}
+
+/// Whether a host has moved from an IP address that it doesn't have. That takes more evidence, since the address may lead
+/// to the host through NAT. `is_silent` says that nothing answered there.
+fn has_moved_from(inputs: &Inputs<'_>, host: ReachableHost<'_>, stored: &Address, is_silent: bool) -> bool {
+    let (facts, settings) = (host.facts, configured(host));
     // The other hosts tried to connect while its etcd was running, so the address can't lead here.
     let is_proven_gone = is_silent && facts.runs_etcd() && inputs.reachable_hosts().len() > 1;
     let is_listened_on = |address: &Address| settings.listeners(Role::Peer).iter().any(|url| url.address == *address);
     let advertised = settings.advertised(Role::Peer);
     let is_edited = advertised.iter().all(|url| url.address != *stored)
         && advertised.iter().any(|url| url.address.is_routable() && facts.answers_to(&url.address));
-    match (&spec.access_address, spec.ip.map(Address::from)) {
-        (Some(stated), _) if stated == stored => false,
-        _ if found == Some(AtStoredAddress::Original) => true,
-        // A name that leads to the host is as good as the host's IP address.
-        (Some(stated), _) => stated.ip().is_none() || stored.ip().is_some() || is_silent,
-        (None, _)
-            if stored.ip().is_none() || matches!(found, Some(AtStoredAddress::Itself | AtStoredAddress::Unknown)) =>
-        {
-            false
-        }
-        (None, Some(stated)) if stated == *stored => false,
-        (None, Some(stated)) => facts.owns(stored) || is_edited || is_proven_gone || !is_listened_on(&stated),
-        (None, None) if facts.owns(stored) => false,
-        (None, None) => {
-            let is_reached_directly = facts.ssh_address.is_some_and(|address| facts.owns(&address.into()));
-            is_listened_on(stored) || is_silent && is_edited || is_proven_gone && is_reached_directly
-        }
+    if let Some(ip) = host.spec.ip {
+        return is_edited || is_proven_gone || !is_listened_on(&ip.into());
     }
+    let is_reached_directly = facts.ssh_address.is_some_and(|address| facts.owns(&address.into()));
+    is_listened_on(stored) || is_silent && is_edited || is_proven_gone && is_reached_directly
 }

@@ -87,8 +87,7 @@ pub fn with_moves(
     if inputs.cluster.has_copies() {
         let cause = "these hosts are copies of a cluster that still runs, and they become a cluster of their own";
         findings.warn(Problem::new(cause).remedy(
-            "The original and its clients are left alone. To point a listed client at the copy, add --move-clients. \
-             Before you back the copy up, give it its own etcd_backup_to or etcd_cluster_name.",
+            "The original and its clients are left alone. To point a listed client at the copy, add --move-clients.",
         ));
     }
     Some(plan)

@@ -15,11 +15,10 @@ fn original_and_copy(more_settings: &str) -> Lab {
 }
 
 #[test]
-fn the_copy_becomes_a_cluster_of_its_own_and_the_original_keeps_its_clients_and_backups() {
+fn the_copy_becomes_a_cluster_of_its_own_and_the_original_keeps_its_clients() {
     let lab = original_and_copy("");
     lab.start_master("h1", &Lab::endpoints("h1 h2"));
     lab.add_group("masters", "h1");
-    lab.add_group("all:vars", "etcd_backup_to=store, etcd_backup_encrypt=false");
     let state = || (lab.members("h1"), lab.term("h1"), lab.processes("h1 h2"), lab.file_on("h1", MASTER_CONFIG));
     let (before, writer) = (state(), lab.keep_writing_to("h1 h2"));
 
@@ -31,7 +30,6 @@ fn the_copy_becomes_a_cluster_of_its_own_and_the_original_keeps_its_clients_and_
 
     writer.stop().assert_kept_on("h1 h2").assert_none_failed();
     assert_eq!(state(), before);
-    assert!(!lab.has_file("store/default/snapshots"));
     lab.assert_voters("h4=h1 h5=h2");
     assert_ne!(ids(&lab, &Lab::endpoint("h4"))[0], ids(&lab, &Lab::endpoint("h1"))[0]);
     lab.etcdctl("h5", "get copied").exits(0).says("yes");
@@ -39,9 +37,93 @@ fn the_copy_becomes_a_cluster_of_its_own_and_the_original_keeps_its_clients_and_
 }
 
 #[test]
+fn the_originals_clients_are_left_alone_even_if_only_they_can_reach_it() {
+    let lab = original_and_copy("");
+    lab.start_master("h1", &Lab::endpoints("h1 h2"));
+    lab.add_group("masters", "h1");
+    for original in ["h1", "h2"] {
+        lab.in_background(&drop_packets(original, &format!("ip saddr {{ {}, {} }}", ip("h4"), ip("h5"))))
+            .end()
+            .exits(0);
+    }
+    let before = lab.file_on("h1", MASTER_CONFIG);
+
+    lab.scaleup("recover --yes").exits(0).says("The original and its clients are left alone");
+
+    lab.assert_voters("h4=h1 h5=h2");
+    assert_eq!(lab.file_on("h1", MASTER_CONFIG), before);
+}
+
+#[test]
+fn a_copy_saves_to_the_originals_store_only_once_it_is_told_to_take_over() {
+    let lab = original_and_copy("");
+    let list = |hosts: &str| {
+        lab.list_as_root(hosts);
+        lab.add_group("all:vars", "etcd_backup_to=store, etcd_backup_encrypt=false");
+    };
+    let objects = || lab.sh("find store -type f ! -name 'conditional*' | sort").exits(0).stdout;
+    list("h1, h2");
+    lab.scaleup("backup").exits(0);
+    let before = objects();
+
+    list("h4, h5");
+    lab.scaleup("recover --yes").exits(0).says("is not backed up").says("backup --take-over");
+    for command in ["backup", "backup --follow"] {
+        lab.scaleup(command).exits(1).says("the backups of the cluster at 10.77.0.11 and 10.77.0.12");
+    }
+    lab.scaleup("status").says("NOT BACKED UP");
+    lab.scaleup("status --output prometheus").never_says("scaleup_backup_revision");
+    assert_eq!(objects(), before);
+    lab.scaleup("backup -e etcd_backup_to=own").exits(0);
+
+    lab.scaleup("backup --take-over").exits(0).says("starts a new timeline");
+    lab.scaleup("backup").exits(0);
+    list("h1, h2");
+    lab.scaleup("backup").exits(1).says("the cluster at 10.77.0.14 and 10.77.0.15");
+}
+
+#[test]
+fn two_etcds_on_loopback_have_the_same_id_and_still_share_no_backups() {
+    let lab = Lab::boot("h1 h2");
+    ["h1", "h2"].into_iter().for_each(|host| lab.seed_out_of_the_box(host, Deb, ETCD));
+    let back_up = |host: &str| {
+        lab.list_as_root(host);
+        lab.scaleup("backup -e etcd_backup_to=store")
+    };
+
+    back_up("h1").exits(0);
+    back_up("h2").exits(1).says("the backups of the cluster at 10.77.0.11");
+    back_up("h1").exits(0);
+}
+
+#[test]
+fn a_copy_that_was_given_its_originals_address_is_refused_until_it_has_its_own() {
+    let lab = original_and_copy(WILDCARDS);
+    lab.list_as_root("h4 etcd_access_address=10.77.0.11, h5 etcd_access_address=10.77.0.12");
+    let before = (lab.members("h1"), lab.processes("h1 h2"));
+    let assert_refused = || {
+        for command in ["", "recover", "--replace h5"] {
+            lab.scaleup(&format!("{command} --yes")).exits(3).says("etcd_access_address leads to the original");
+        }
+    };
+
+    assert_refused();
+    assert!(!lab.runs_etcd("h4") && !lab.runs_etcd("h5"));
+    lab.on_each("h4 h5", "systemctl start --no-block etcd");
+    eventually("the copies answer", || {
+        ["h4", "h5"].into_iter().all(|host| lab.try_on(host, "ss -ltn | grep -q :2379").succeeded())
+    });
+    assert_refused();
+    lab.list_as_root("h4 etcd_access_address=10.77.0.14, h5 etcd_access_address=10.77.0.15");
+    lab.scaleup("recover --yes").exits(0);
+
+    assert_eq!((lab.members("h1"), lab.processes("h1 h2")), before);
+    lab.assert_voters("h4=h1 h5=h2");
+}
+
+#[test]
 fn a_copy_that_started_by_itself_is_stopped_and_never_changes_the_originals_members() {
-    let lab =
-        original_and_copy("ETCD_LISTEN_CLIENT_URLS=https://0.0.0.0:2379\nETCD_LISTEN_PEER_URLS=https://0.0.0.0:2380\n");
+    let lab = original_and_copy(WILDCARDS);
     lab.on_each("h4 h5", "systemctl start --no-block etcd");
     lab.list_with_addresses("h4 h5");
     let before = (lab.members("h1"), lab.processes("h1 h2"));

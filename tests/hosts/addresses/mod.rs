@@ -9,6 +9,7 @@ use crate::support::*;
 
 const ALL: &str = "h1 h2 h3";
 const QUICK: &str = "ETCD_HEARTBEAT_INTERVAL=100\nETCD_ELECTION_TIMEOUT=1000\n";
+const WILDCARDS: &str = "ETCD_LISTEN_CLIENT_URLS=https://0.0.0.0:2379\nETCD_LISTEN_PEER_URLS=https://0.0.0.0:2380\n";
 
 fn at_old_address(lab: &Lab, host: &str, arguments: &str) -> CommandOutput {
     lab.sh(&format!("{} {arguments}", Lab::etcdctl_line(&old_endpoint(host))))

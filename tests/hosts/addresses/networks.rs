@@ -72,8 +72,7 @@ fn members_move_to_names_which_then_stay_and_then_to_ipv6() {
 #[test]
 fn a_copy_that_resolves_its_stored_name_to_itself_is_still_a_copy() {
     let lab = Lab::boot("h1:rpm h2:rpm h4:rpm h5:rpm");
-    let wildcards = "ETCD_LISTEN_CLIENT_URLS=https://0.0.0.0:2379\nETCD_LISTEN_PEER_URLS=https://0.0.0.0:2380\n";
-    lab.seed_cluster("h1 h2", Rpm, ETCD, wildcards);
+    lab.seed_cluster("h1 h2", Rpm, ETCD, WILDCARDS);
     lab.list_as_root("h1 etcd_access_address=h1, h2 etcd_access_address=h2");
     lab.scaleup("--yes").exits(0);
     lab.install("h4 h5", Rpm, ETCD);

@@ -47,7 +47,7 @@ fn it_makes_no_difference_that_etcd_still_runs_or_that_configs_were_edited() {
 }
 
 #[test]
-fn a_log_of_several_files_gets_the_new_cluster_id_on_each_series() {
+fn a_log_of_several_files_gets_the_new_cluster_id_on_each_series_even_if_that_is_interrupted() {
     for version in [V3_4, LAST_3_5, V3_7] {
         needs_etcd!(version);
         let lab = Lab::on_old_network("h1 h2", version, QUICK);
@@ -58,6 +58,12 @@ fn a_log_of_several_files_gets_the_new_cluster_id_on_each_series() {
         .exits(0);
         assert_eq!(lab.on("h1", "ls /var/lib/etcd/member/wal/*.wal | wc -l"), "2");
         let (old, last) = (ids(&lab, &old_endpoint("h1")), renumber_site(&lab, "h1 h2"));
+        // The script is killed when the first file has the new ID, and the last one is about to get it.
+        let killer = "#!/bin/sh\ncase $2 in *.wal.tmp) kill -KILL $PPID; exit 1 ;; esac\nexec /bin/mv \"$@\"\n";
+        ["h1", "h2"].into_iter().for_each(|host| lab.put(host, "/usr/local/bin/mv", killer));
+        lab.on_each("h1 h2", "chmod +x /usr/local/bin/mv");
+        lab.scaleup("recover --yes").exits(1);
+        lab.on_each("h1 h2", "rm /usr/local/bin/mv");
 
         lab.scaleup("recover --yes").exits(0);
 

@@ -96,7 +96,5 @@ async fn peer_identity(host: &Host, facts: &HostFacts) -> Result<Option<Identity
         Some(instance.readable_path(instance.settings().get(&Role::Peer.key(setting))?))
     };
     let Some((certificate, key)) = path("cert-file").zip(path("key-file")) else { return Ok(None) };
-    let files = host.read_files(&[&certificate, &key]).await?;
-    let pair = files.get(&certificate).zip(files.get(&key));
-    Ok(pair.and_then(|(certificate, key)| Identity::parse(&certificate.content, &key.content).ok()))
+    host.read_identity(&certificate, &key).await
 }

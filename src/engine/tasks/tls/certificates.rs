@@ -84,11 +84,7 @@ pub async fn connect_as_planned(run: &Run<'_>, target: &Target<'_>) -> Result<()
 
 async fn present(target: &Target<'_>, tls: &Tls) -> Result<Option<Identity>> {
     let [certificate, key] = [&tls.cert_file, &tls.key_file].map(|path| target.config.host_path(path));
-    let files = target.host.read_files(&[&certificate, &key]).await?;
-    Ok(files
-        .get(&certificate)
-        .zip(files.get(&key))
-        .and_then(|(certificate, key)| Identity::parse(&certificate.content, &key.content).ok()))
+    target.host.read_identity(&certificate, &key).await
 }
 
 pub async fn pending(run: &Run<'_>, target: &Target<'_>) -> Result<Vec<PendingFile>> {

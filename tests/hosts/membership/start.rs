@@ -136,7 +136,8 @@ fn the_advice_follows_from_the_fatal_line(host: &str, kind: Kind, version: &str)
         lab.stop_etcd("h1");
     };
 
-    lab.on("h1", &format!("sed -i /LISTEN_PEER/s/{}/10.77.0.99/ {config}", ip("h1")));
+    // scaleup would correct a peer URL by itself, since it would take the host for one that has moved.
+    lab.on("h1", &format!("sed -i /LISTEN_CLIENT/s/{}/10.77.0.99/ {config}", ip("h1")));
     fails("bind: cannot assign requested address", &format!("correct the listen URLs in {config}"));
     lab.on("h1", &format!("sed -i s/10.77.0.99/{}/ {config}", ip("h1")));
 

@@ -5,46 +5,58 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::snapshot::Snapshot;
-use crate::etcd::ClusterId;
-use crate::model::{Cluster, Observation, ObservedMember};
+use crate::etcd::{ClusterId, MemberId};
+use crate::model::{AtStoredAddress, Cluster, Observation};
 use crate::problem::Problem;
 use crate::spec::ClusterSpec;
 use crate::wording::enumerated;
 
 pub struct ClusterIdentity {
-    /// `None` if the members have only loopback URLs. Then every etcd with the same settings has the same ID.
-    id: Option<ClusterId>,
-    /// The address of each member. For one on loopback, that is the address of its host.
+    id: ClusterId,
+    members: Vec<MemberId>,
+    /// The address of each member. For one that can't be reached at its peer URL, these are the addresses of its host.
     pub addresses: BTreeSet<String>,
+    /// What a command needs to pick this cluster out of the inventory.
+    option: String,
 }
 
 impl ClusterIdentity {
+    pub const STORE_IS_TAKEN: &str = "store_of_another_cluster";
+
     pub fn of(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster) -> Self {
-        let in_peer_url = |observed: &ObservedMember| Some(observed.member.routable_peer_url()?.address.to_string());
-        let of_host = |observed: &ObservedMember| {
-            let name = observed.host.as_deref()?;
-            let dialled = observation.host(name).and_then(|facts| facts.ssh_address).map(|ip| ip.to_string());
-            dialled.or_else(|| Some(spec.host(name)?.access.destination.host.clone()))
-        };
-        let members = || cluster.members.iter();
-        Self {
-            id: members().any(|observed| in_peer_url(observed).is_some()).then_some(cluster.id),
-            addresses: members().filter_map(|observed| in_peer_url(observed).or_else(|| of_host(observed))).collect(),
+        let mut addresses = BTreeSet::new();
+        for observed in &cluster.members {
+            let is_gone = cluster.stored_addresses.get(&observed.member.id) == Some(&AtStoredAddress::Nothing);
+            match observed.member.routable_peer_url().filter(|_| !is_gone) {
+                Some(url) => drop(addresses.insert(url.address.to_string())),
+                None => addresses.extend(observed.host.iter().flat_map(|host| addresses_of(host, spec, observation))),
+            }
         }
+        let option = if spec.all_clusters.len() > 1 { format!(" --cluster {}", spec.name) } else { String::new() };
+        Self { id: cluster.id, members: cluster.members.iter().map(|one| one.member.id).collect(), addresses, option }
     }
 
-    /// Fails if `newest` may be another cluster's backup. A restore keeps the addresses, and a change of members keeps
-    /// the ID. If both differ, only the operator knows whether the other cluster is gone.
+    /// Fails if `newest` may be another cluster's backup. A restore keeps the addresses, and replacing every member keeps
+    /// the cluster's ID. The same member at another address may be a copy, and only the operator knows.
     pub fn require_own(&self, newest: &Snapshot, store: impl Display) -> Result<(), Problem> {
-        if self.id == Some(newest.cluster_id) || !self.addresses.is_disjoint(&newest.addresses) {
+        let has_only_new_members = self.members.iter().all(|member| !newest.voters.contains(member));
+        if !self.addresses.is_disjoint(&newest.addresses) || self.id == newest.cluster_id && has_only_new_members {
             return Ok(());
         }
         let cause = format!("this store has the backups of the cluster at {}", enumerated(&newest.addresses));
-        Err(Problem::new(cause).at(store).with_code(Self::STORE_IS_TAKEN).remedy(
-            "If that cluster still runs, give this one its own etcd_backup_to or etcd_cluster_name. If this one has \
-             taken its place, run `scaleup backup --take-over`.",
-        ))
+        Err(Problem::new(cause).at(store).with_code(Self::STORE_IS_TAKEN).remedy(format!(
+            "If that cluster still runs there, give this one its own etcd_backup_to or etcd_cluster_name. If this one has \
+             taken its place, run `scaleup backup --take-over{}`.",
+            self.option
+        )))
     }
+}
 
-    pub const STORE_IS_TAKEN: &str = "store_of_another_cluster";
+/// Returns the address at which SSH reached a host, and the one that the inventory gives. Either may change by itself.
+fn addresses_of(host: &str, spec: &ClusterSpec, observation: &Observation) -> Vec<String> {
+    let Some(destination) = spec.host(host).map(|host| &host.access.destination) else { return Vec::new() };
+    let dialled = observation.host(host).and_then(|facts| facts.ssh_address).map(|ip| ip.to_string());
+    // Several hosts may be behind one address, on different ports.
+    let port = destination.port.map(|port| format!(" port {port}")).unwrap_or_default();
+    dialled.into_iter().chain([destination.host.clone()]).map(|address| address + &port).collect()
 }

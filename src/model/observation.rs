@@ -69,6 +69,8 @@ pub struct HostFacts {
     pub v2_key_count: Option<usize>,
     /// True if the member has joined or started, and its data has yet to be compared with the other members'.
     pub owes_comparison: bool,
+    /// True if the host has no data, and an etcd on an unlisted host runs at the address in its config.
+    pub has_copied_config: bool,
     /// True if scaleup added a CA to the trusted CA file after the running etcd had read that file.
     pub has_stale_trust: bool,
     pub unfinished: Option<Unfinished>,
@@ -179,6 +181,12 @@ impl KeyPlace {
 impl Observation {
     pub fn host(&self, name: &str) -> Option<&HostFacts> {
         self.hosts.get(name)?.known()
+    }
+
+    /// Whether any host is a copy of one that still runs, with or without its data.
+    pub fn has_copies(&self) -> bool {
+        self.cluster.as_ref().is_ok_and(Cluster::has_copies)
+            || self.known_hosts().any(|(_, facts)| facts.has_copied_config)
     }
 
     pub fn spare_authority(&self) -> Option<&KnownAuthority> {

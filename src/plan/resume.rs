@@ -165,7 +165,7 @@ pub fn mark_for(inputs: &Inputs<'_>, plan: &Plan) -> Option<Unfinished> {
     });
     mark.renumbered = new_id.or_else(|| attempts.find(|one| one.new_cluster_id == cluster.id));
     // The old addresses of a copy are the original's, and clients that list them must stay with the original.
-    for operation in plan.operations.iter().filter(|_| !cluster.has_copies()) {
+    for operation in plan.operations.iter().filter(|_| !inputs.observation.has_copies()) {
         let Operation::Renumber(renumbering) = operation else { continue };
         let old = mark.old_addresses.entry(operation.subject().to_owned()).or_default();
         old.extend(renumbering.replacements.keys().cloned());

@@ -62,8 +62,14 @@ pub trait Operator: Listener + Prompt {
     /// Asks whether to carry out the plan that was shown last.
     async fn approve(&self) -> Result<(), Failure>;
 
-    /// Saves a backup, if the inventory names a store.
-    async fn back_up(&self, spec: &ClusterSpec, connected: &ConnectedCluster, reason: Reason) -> Result<()>;
+    /// Saves a backup, if the inventory names a store. With `takes_over`, the store's backups may have other addresses.
+    async fn back_up(
+        &self,
+        spec: &ClusterSpec,
+        connected: &ConnectedCluster,
+        reason: Reason,
+        takes_over: bool,
+    ) -> Result<()>;
 
     /// Stores the CAs that clients must trust from now on.
     fn save_ca_bundle(&self, bundle: &[Certificate]) -> Result<()>;

@@ -38,6 +38,8 @@ pub struct Session<'a, O> {
     started: Option<Instant>,
     warned_of: Vec<Problem>,
     has_backed_up: bool,
+    /// Whether the backup store was seen to be this cluster's, before its members moved to other addresses.
+    keeps_store: bool,
     /// The clients that worked before the run changed anything.
     working_clients: WorkingClients,
     /// The unlisted clients that were connected before one of the plans that have been executed.
@@ -56,6 +58,7 @@ impl<'a, O: Operator> Session<'a, O> {
             executed: None,
             started: None,
             has_backed_up: false,
+            keeps_store: false,
             working_clients: WorkingClients::default(),
             earlier_connections: Vec::new(),
         }
@@ -215,11 +218,17 @@ impl<'a, O: Operator> Session<'a, O> {
         Ok(())
     }
 
-    /// Backs the cluster up before an upgrade or a restore, once in a run. A restore may be urgent, and sets the old data
-    /// aside on the hosts anyway. So it goes ahead even if the backup fails, or the cluster has no quorum to take one.
+    /// Backs the cluster up before an upgrade, a restore or a move to new addresses, once in a run. A restore may be urgent,
+    /// and sets the old data aside on the hosts anyway. So it goes ahead even if the backup fails, or the cluster has no
+    /// quorum to take one.
     async fn back_up_first(&mut self, run: &Run<'_>) -> Result<(), Failure> {
         let Inputs { spec, connected, plan, .. } = run.inputs;
         let has_quorum = connected.observation.cluster.as_ref().is_ok_and(Cluster::has_quorum);
+        if has_quorum && plan.has(OperationKind::Renumber) && !self.keeps_store {
+            // If this fails, so will the backup after the move, which says why.
+            self.keeps_store =
+                Box::pin(self.context.operator.back_up(spec, connected, Reason::Regular, false)).await.is_ok();
+        }
         let reason = if plan.has(OperationKind::Restore) && has_quorum {
             Reason::BeforeRestore
         } else if Upgrade::in_plan(plan, spec, &connected.observation).is_some() && !plan.has(OperationKind::Settle) {
@@ -230,7 +239,7 @@ impl<'a, O: Operator> Session<'a, O> {
         if std::mem::replace(&mut self.has_backed_up, true) {
             return Ok(());
         }
-        match Box::pin(self.context.operator.back_up(spec, connected, reason)).await {
+        match Box::pin(self.context.operator.back_up(spec, connected, reason, false)).await {
             Err(problem) if reason == Reason::BeforeUpgrade => {
                 Err(Failure::untouched(vec![problem.context("the backup before the upgrade failed")]))
             }
@@ -245,15 +254,19 @@ impl<'a, O: Operator> Session<'a, O> {
         }
     }
 
-    /// After a restore or a recovery, the newest backup is of the history that was given up. So a new one is saved.
+    /// After a restore or a recovery, the newest backup is of the history that was given up. After a move, it has
+    /// the old addresses. So a new one is saved.
     async fn back_up_new_history(&self) {
         let (spec, operator) = (&self.spec, self.context.operator);
-        if spec.backup.is_none() || matches!(spec.run_options.goal, Goal::Converge) {
+        let is_same_place = matches!(spec.run_options.goal, Goal::Converge) && spec.run_state.old_addresses.is_empty();
+        if spec.backup.is_none() || is_same_place {
             return;
         }
         let saving = async {
             let connected = self.observe().await.map_err(|failure| failure.problems)?;
-            Box::pin(operator.back_up(spec, &connected, Reason::Regular)).await.map_err(|problem| vec![problem])
+            Box::pin(operator.back_up(spec, &connected, Reason::Regular, self.keeps_store))
+                .await
+                .map_err(|problem| vec![problem])
         };
         let saved = self.context.interruption.cuts_short(saving).await.unwrap_or_else(|problem| Err(vec![problem]));
         for mut problem in saved.err().unwrap_or_default() {
@@ -261,7 +274,7 @@ impl<'a, O: Operator> Session<'a, O> {
                 problem.remedy =
                     Some("Run `scaleup backup`. Until then, the latest backup is from before this run.".into());
             }
-            operator.warn(&[problem.context("the cluster is back, but is not backed up")]);
+            operator.warn(&[problem.context("the cluster works, but is not backed up")]);
         }
     }
 

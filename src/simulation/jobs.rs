@@ -91,6 +91,21 @@ pub fn replace_a_dead_host() -> Job {
     Job::new(world, Command::new(&[2, 3, 4], &[1], PLAIN))
 }
 
+/// The inventory also lists a second cluster, on the last host. It must not be touched.
+pub fn replace_a_host_beside_another_cluster() -> Job {
+    let mut world = cluster(THREE, CURRENT, PLAIN);
+    world.checks.originals.push(4);
+    let other = Command::new(&[5], &[], &format!("{PLAIN}\netcd_version={CURRENT}"));
+    let mut world = other.apply_to(world);
+    let (pid, others_cluster) = (world.process(4).pid, world.process(4).cluster);
+    world.checks.replaced_cluster = Some(others_cluster);
+    world.power_off(0);
+    world.wait(60);
+    let named = format!("{PLAIN}\netcd_cluster_name=a\n[etcd]\nh5 ansible_host=192.0.2.5 etcd_cluster_name=b");
+    Job::new(world, Command::new(&[2, 3, 4], &[1], &named))
+        .until_each(move |world, _| world.process(4).pid == pid && world.process(4).state.members.len() == 1)
+}
+
 pub fn replace_a_healthy_host() -> Job {
     Job::new(cluster(THREE, CURRENT, TLS), Command::new(&[2, 3, 4], &[1], TLS))
 }

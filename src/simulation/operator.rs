@@ -81,7 +81,7 @@ impl Operator for SimulatedOperator {
         if self.objects.get() { Err(Failure::untouched(Vec::new())) } else { Ok(()) }
     }
 
-    async fn back_up(&self, _: &ClusterSpec, _: &ConnectedCluster, _: Reason) -> Result<()> {
+    async fn back_up(&self, _: &ClusterSpec, _: &ConnectedCluster, _: Reason, _: bool) -> Result<()> {
         Ok(())
     }
 

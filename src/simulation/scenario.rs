@@ -60,7 +60,8 @@ impl Command {
         let [wanted, old]: [String; 2] = [members, leaving].map(lines);
         let text = format!("[etcd]\n{wanted}[old_etcd]\n{old}[all:vars]\n{variables}\n");
         let inventory = inventory::from_text(&text).unwrap();
-        let spec = spec::read(&inventory).unwrap();
+        // If the inventory has several clusters, the command is for the first.
+        let spec = spec::read_clusters(&inventory).unwrap().remove(0).spec.unwrap();
         let members = members.iter().map(|number| number - 1).collect();
         Self { inventory, spec, members, is_dry_run: false, ignored_script: None }.with(RunOptions::default())
     }

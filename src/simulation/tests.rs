@@ -55,6 +55,7 @@ simulate_each!(
     recover_at_new_addresses,
     restore_at_new_addresses,
     recover_a_copy,
+    replace_a_host_beside_another_cluster,
     roll_back_a_join,
     roll_back_a_join_without_learners,
     roll_back_a_conversion,

@@ -66,10 +66,16 @@ impl Operator for Terminal<'_> {
         approve(self.report).await
     }
 
-    async fn back_up(&self, spec: &ClusterSpec, connected: &ConnectedCluster, reason: Reason) -> Result<()> {
+    async fn back_up(
+        &self,
+        spec: &ClusterSpec,
+        connected: &ConnectedCluster,
+        reason: Reason,
+        takes_over: bool,
+    ) -> Result<()> {
         let Some(backup) = &spec.backup else { return Ok(()) };
         let store = &Store::open_for_saving(backup)?;
-        Saver { spec, connections: self.connections, store, report: self.report, takes_over: false }
+        Saver { spec, connections: self.connections, store, report: self.report, takes_over }
             .save(connected, reason, None)
             .await
             .map(drop)

@@ -80,7 +80,7 @@ pub(super) async fn run(
             _ if options.dry_run => {
                 // A dry run doesn't even create the store's folder.
                 backup_spec(spec)?.require_recipients().map_err(Stop::mistaken)?;
-                save::dry_run(spec, connections, options, report).await
+                save::dry_run(spec, connections, (options, takes_over), report).await
             }
             _ if follows => save_and_follow(spec, connections, report, interruption).await,
             _ => Saver { spec, connections, store: &open_store_for_saving(spec)?, report, takes_over }.run().await,

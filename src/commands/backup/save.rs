@@ -53,6 +53,10 @@ pub fn choose_source<'a>(spec: &ClusterSpec, connected: &'a ConnectedCluster) ->
         let blockers = Blocker::for_no_cluster(observation);
         return Err(blockers.first().map_or_else(|| Problem::new("no cluster was found"), Blocker::explain));
     };
+    if cluster.has_copies() {
+        let problem = Problem::new("these hosts are copies of a cluster that still runs");
+        return Err(problem.remedy("To make them a cluster of their own, run `scaleup recover`."));
+    }
     let instead = "`scaleup status` shows more. To save a member's data as it is, run `scaleup snapshot FILE`.";
     if cluster.known_quorum() == Some(false) {
         return Err(Problem::new("the cluster has NO QUORUM, so a backup could miss its latest writes").remedy(instead));
@@ -67,12 +71,20 @@ pub fn choose_source<'a>(spec: &ClusterSpec, connected: &'a ConnectedCluster) ->
 pub(super) async fn dry_run(
     spec: &ClusterSpec,
     connections: &Connections,
-    options: &Options,
+    (options, takes_over): (&Options, bool),
     report: &Report,
 ) -> Result<Exit, Stop> {
     let observing = report.looking(spec.hosts().count(), observe_cluster(spec, connections, report));
     let connected = observing.await.map_err(Stop::refused)?;
-    let (_, source) = choose_source(spec, &connected).map_err(Stop::refused)?;
+    let (cluster, source) = choose_source(spec, &connected).map_err(Stop::refused)?;
+    // A store that doesn't exist yet has no other cluster's backups.
+    if !takes_over
+        && let Ok(store) = Store::open(backup_spec(spec)?)
+        && let Some(newest) = LastSaved::read(&store).await.map_err(failed)?.snapshot()
+    {
+        let identity = ClusterIdentity::of(spec, &connected.observation, cluster);
+        identity.require_own(newest, &store.location).map_err(failed)?;
+    }
     report.backup_planned(&backup_spec(spec)?.location, &source.name, source.status().map(|status| status.revision));
     Ok(dry_exit(options, true))
 }
@@ -133,8 +145,13 @@ impl Saver<'_> {
         let (cluster, source) = choose_source(self.spec, connected)?;
         let mut last_saved = LastSaved::read(self.store).await?;
         let identity = ClusterIdentity::of(self.spec, &connected.observation, cluster);
-        if let Some(newest) = last_saved.snapshot().filter(|_| !self.takes_over) {
-            identity.require_own(newest, &self.store.location)?;
+        if let Some(newest) = last_saved.snapshot().cloned()
+            && let Err(problem) = identity.require_own(&newest, &self.store.location)
+        {
+            if !self.takes_over {
+                return Err(problem);
+            }
+            last_saved.close(&newest.timeline);
         }
         left_timeline.into_iter().for_each(|timeline| last_saved.close(timeline));
         // The read in `ask` makes the member catch up with whatever a follower has saved so far.

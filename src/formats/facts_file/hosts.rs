@@ -39,6 +39,8 @@ struct HostFactsV1 {
     storage: Option<Storage>,
     v2_key_count: Option<usize>,
     owes_comparison: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_copied_config: bool,
     has_stale_trust: bool,
     unfinished: Option<Unfinished>,
     rolling: Option<Rolling>,

@@ -2,6 +2,7 @@
 
 mod auth;
 mod connect;
+mod copied_configs;
 mod data_checks;
 pub mod status;
 pub mod stored_addresses;

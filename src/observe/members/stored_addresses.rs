@@ -16,7 +16,7 @@ use crate::observe::ConnectedCluster;
 use crate::spec::{ClusterSpec, MemberSpec};
 
 /// How long to wait for an answer. An address that is gone seldom refuses a connection, so a run waits this long.
-const PROBE_DEADLINE: Duration = Duration::from_secs(2);
+pub const PROBE_DEADLINE: Duration = Duration::from_secs(2);
 /// How many hosts try to connect, besides the member's own.
 const MOST_OTHER_HOSTS: usize = 3;
 
@@ -118,9 +118,15 @@ impl ConnectedCluster {
         let (status, there) = there.ok().flatten().unwrap_or_default();
         let answers_only_there = status.is_some() && facts.answer().is_none();
         if status.is_some_and(|status| (status.cluster, status.member) != (cluster.id, observed.member.id)) {
-            return AtStoredAddress::Nothing;
+            // The original may have been restored or rebuilt since the copies were made. But if any member is still at its
+            // address, these hosts are no copies, and another etcd has merely been given this one.
+            let is_whole_copy = !is_stated && !cluster.members.iter().any(|member| self.is_at_its_address(member));
+            return if is_whole_copy { AtStoredAddress::Original } else { AtStoredAddress::Nothing };
         }
         match there.zip(here.ok().flatten()) {
+            Some((there, here)) if there.is_of_same_process(&here) && facts.answers_to(&suspect.stored.address) => {
+                AtStoredAddress::Itself
+            }
             // A stated address may be a proxy's, which takes connections even while the member is down.
             _ if !is_stated && (!facts.runs_etcd() || facts.has_lost_peer_listener()) => AtStoredAddress::Original,
             Some((there, here)) if there.is_of_same_process(&here) => AtStoredAddress::Itself,
@@ -128,6 +134,11 @@ impl ConnectedCluster {
             None if answers_only_there => AtStoredAddress::Original,
             None => AtStoredAddress::Unknown,
         }
+    }
+
+    fn is_at_its_address(&self, observed: &ObservedMember) -> bool {
+        let facts = observed.host.as_deref().and_then(|host| self.observation.host(host));
+        facts.zip(observed.member.routable_peer_url()).is_some_and(|(facts, url)| facts.owns(&url.address))
     }
 
     /// The member's own host comes last: behind NAT it often can't reach its public address, and it may resolve its name

@@ -195,7 +195,7 @@ impl ProjectedCluster {
                 .for_each(|member| projected_member.learn_of_member(member));
         }
         // The members that copied hosts list are the original's, and its clients must be left alone.
-        let is_copy = cluster.has_copies();
+        let is_copy = observation.has_copies();
         for observed in cluster.members.iter().filter(|_| !is_copy) {
             let (member, id) = (&observed.member, observed.member.id);
             // Members that are on no inventory host may share a name, so they go by their IDs.

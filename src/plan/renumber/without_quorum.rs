@@ -84,7 +84,7 @@ pub fn with_moves(
     let observation = &as_if_moved(inputs.observation, &renumberings);
     let mut plan = plan(&Inputs { observation, ..*inputs }, findings)?;
     insert_moves(inputs, findings, &mut plan, renumberings);
-    if inputs.cluster.has_copies() {
+    if inputs.observation.has_copies() {
         let cause = "these hosts are copies of a cluster that still runs, and they become a cluster of their own";
         findings.warn(Problem::new(cause).remedy(
             "The original and its clients are left alone. To point a listed client at the copy, add --move-clients.",

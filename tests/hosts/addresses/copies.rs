@@ -68,7 +68,7 @@ fn a_copy_saves_to_the_originals_store_only_once_it_is_told_to_take_over() {
 
     list("h4, h5");
     lab.scaleup("recover --yes").exits(0).says("is not backed up").says("backup --take-over");
-    for command in ["backup", "backup --follow"] {
+    for command in ["backup", "backup --dry-run", "backup --follow"] {
         lab.scaleup(command).exits(1).says("the backups of the cluster at 10.77.0.11 and 10.77.0.12");
     }
     lab.scaleup("status").says("NOT BACKED UP");
@@ -76,10 +76,62 @@ fn a_copy_saves_to_the_originals_store_only_once_it_is_told_to_take_over() {
     assert_eq!(objects(), before);
     lab.scaleup("backup -e etcd_backup_to=own").exits(0);
 
+    list("h1, h2");
+    let originals_follower = lab.follow("follower", "");
+    list("h4, h5");
     lab.scaleup("backup --take-over").exits(0).says("starts a new timeline");
+    originals_follower.end().exits(1);
     lab.scaleup("backup").exits(0);
+    lab.scaleup("backup verify").exits(0);
     list("h1, h2");
     lab.scaleup("backup").exits(1).says("the cluster at 10.77.0.14 and 10.77.0.15");
+}
+
+#[test]
+fn a_copy_of_an_only_member_never_saves_to_the_originals_store() {
+    let lab = Lab::boot("h1:rpm h4:rpm");
+    lab.seed_cluster("h1", Rpm, ETCD, WILDCARDS);
+    lab.install("h4", Rpm, ETCD);
+    lab.write("group_vars/all.yml", "etcd_backup_to: store\n");
+    lab.list_as_root("h1");
+    lab.scaleup("backup").exits(0);
+    lab.copy_etcd("h1", "h4");
+    lab.on("h4", "systemctl start etcd");
+    lab.list_with_addresses("h4");
+
+    for command in ["backup", "recover --from-backup --prefix a --yes"] {
+        lab.scaleup(command).exits(3).says("copies of a cluster that still runs");
+    }
+    lab.in_background(&drop_packets("h1", &format!("ip saddr {}", ip("h4")))).end().exits(0);
+    lab.scaleup("backup").exits(1).says("the backups of the cluster at 10.77.0.11");
+    lab.scaleup("--yes").exits(0).says("renumber").says("is not backed up");
+    lab.scaleup("backup").exits(1).says("the backups of the cluster at 10.77.0.11");
+
+    assert_eq!(lab.sh("ls store/default/snapshots/*.db.zst | wc -l").exits(0).stdout.trim(), "1");
+}
+
+#[test]
+fn the_originals_clients_are_left_alone_if_it_has_new_ids_or_the_copies_have_no_data() {
+    for has_data in [true, false] {
+        let lab = original_and_copy(QUICK);
+        lab.list_as_root("h1, h2");
+        lab.scaleup("snapshot saved.db").exits(0);
+        if has_data {
+            lab.scaleup("recover --yes --from-snapshot saved.db").exits(0);
+        } else {
+            lab.on_each("h4 h5", "rm -r /var/lib/etcd/member");
+        }
+        lab.start_master("h1", &Lab::endpoints("h1 h2"));
+        lab.list_as_root("h4, h5");
+        lab.add_group("masters", "h1");
+        let before = (lab.members("h1"), lab.file_on("h1", MASTER_CONFIG));
+
+        let source = if has_data { "" } else { "--from-snapshot saved.db" };
+        lab.scaleup(&format!("recover --yes {source}")).exits(0).says("The original and its clients are left alone");
+
+        assert_eq!((lab.members("h1"), lab.file_on("h1", MASTER_CONFIG)), before);
+        lab.etcdctl("h5", "get copied").exits(0).says("yes");
+    }
 }
 
 #[test]

@@ -70,6 +70,35 @@ fn members_move_to_names_which_then_stay_and_then_to_ipv6() {
 }
 
 #[test]
+fn a_member_that_is_stored_under_a_name_and_loses_its_ip_address_is_no_copy() {
+    let lab = Lab::on_old_network("h1 h2", ETCD, &format!("{QUICK}ETCD_LISTEN_CLIENT_URLS=https://0.0.0.0:2379\n"));
+    lab.on_each("h1 h2", "printf '10.78.0.11 one\\n10.78.0.12 two\\n' >>/etc/hosts");
+    lab.list_as_root("h1 ip=10.78.0.11 etcd_access_address=one, h2 ip=10.78.0.12 etcd_access_address=two");
+    lab.scaleup("--yes").exits(0);
+    lab.take_old_address_from("h2");
+    lab.on_each("h1 h2", "sed -i 's/10.78.0.12 two/10.77.0.12 two/' /etc/hosts");
+    lab.list_as_root("h1, h2");
+
+    lab.scaleup("--yes").exits(0).never_says("copy");
+
+    assert_eq!(lab.received("h2", "ETCD_LISTEN_PEER_URLS"), "https://10.77.0.12:2380");
+    lab.etcdctl("h2", "put moved yes").exits(0);
+}
+
+#[test]
+fn a_cluster_that_moves_with_quorum_keeps_its_backup_store() {
+    let lab = Lab::on_old_network("h1 h2", ETCD, QUICK);
+    lab.write("group_vars/all.yml", "etcd_backup_to: store\n");
+    lab.scaleup("backup").exits(0);
+    lab.list_with_addresses("h1 h2");
+
+    lab.scaleup("--yes").exits(0).never_says("not backed up");
+
+    lab.scaleup("backup").exits(0);
+    lab.scaleup("backup verify").exits(0);
+}
+
+#[test]
 fn a_copy_that_resolves_its_stored_name_to_itself_is_still_a_copy() {
     let lab = Lab::boot("h1:rpm h2:rpm h4:rpm h5:rpm");
     lab.seed_cluster("h1 h2", Rpm, ETCD, WILDCARDS);

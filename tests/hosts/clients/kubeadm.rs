@@ -4,6 +4,7 @@ use crate::support::*;
 
 const KUBECTL: &str = "/lab/kubernetes/kubectl --kubeconfig /etc/kubernetes/admin.conf";
 const API_SERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+const PKI: &str = "/etc/kubernetes/pki/external";
 
 fn stacked_master(machines: &str) -> Lab {
     let lab = Lab::boot(machines);
@@ -71,6 +72,41 @@ fn a_stacked_etcd_keeps_its_settings_becomes_external_and_changes_its_members() 
     assert_eq!(regenerate_api_server(&lab), format!("--etcd-servers={}", Lab::endpoints("h3 h4").join(",")));
     let read = format!("{KUBECTL} get configmap first -o yaml");
     eventually("the API server has its objects", || lab.try_on("h1", &read).stdout.contains("at the start"));
+}
+
+#[test]
+fn the_stored_configuration_follows_both_of_kubesprays_clusters() {
+    needs_kubelet!();
+    let lab = Lab::boot("h1 h2 h3");
+    lab.seed_with(&KUBESPRAY_HOST, "h2", ETCD);
+    lab.seed_kubespray_events("h2");
+    lab.start_kubelet("h1", &format!("{MANIFESTS} {ETCD},kube-apiserver"));
+    lab.give_credentials(
+        "h1",
+        ["ca.crt", "client.crt", "client.key"].map(|name| format!("{PKI}/{name}")).each_ref().map(String::as_str),
+    );
+    let configuration = format!(
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {{advertiseAddress: {}}}\n---\n\
+         apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\n\
+         etcd: {{external: {{endpoints: ['{}'], caFile: {PKI}/ca.crt, certFile: {PKI}/client.crt, keyFile: {PKI}/client.key}}}}\n\
+         apiServer: {{extraArgs: [{{name: etcd-servers-overrides, value: '/events#{}'}}]}}\n",
+        ip("h1"),
+        Lab::endpoint("h2"),
+        events_endpoint("h2")
+    );
+    lab.put("h1", "/root/kubeadm.yml", &configuration);
+    lab.start_api_server_with_kubeadm();
+    lab.list_as_root("h3 etcd_member_name=etcd3");
+    lab.add_group("old_etcd", "h2");
+    lab.add_group("kube_control_plane", "h1");
+    lab.add_group("all:vars", "etcd_events_cluster_enabled=true");
+
+    lab.scaleup("--yes").exits(0);
+
+    lab.scaleup("--dry-run --exit-code").exits(0);
+    assert_eq!(regenerate_api_server(&lab), format!("--etcd-servers={}", Lab::endpoint("h3")));
+    lab.on("h1", &format!("grep -e '--etcd-servers-overrides=/events#{}$' {API_SERVER}", events_endpoint("h3")));
+    lab.await_api_server();
 }
 
 #[test]

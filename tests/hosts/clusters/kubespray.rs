@@ -64,6 +64,49 @@ fn guard_counts_the_events_cluster_whether_or_not_the_inventory_names_it() {
 }
 
 #[test]
+fn a_guard_holds_a_rebooting_host_until_both_of_its_members_are_back() {
+    let lab = kubespray(ALL, ALL, ETCD);
+    let leader = |host: &str| {
+        let status = lab.etcdctl_near(host, &events_endpoint(host), "endpoint status -w json").exits(0).json_lines();
+        status[0][0]["Status"]["leader"] == status[0][0]["Status"]["header"]["member_id"]
+    };
+    let host = ALL.split(' ').find(|host| leader(host)).unwrap();
+    let other = ALL.split(' ').find(|other| *other != host).unwrap();
+    lab.on(host, "systemctl disable -q etcd-events");
+
+    let job = format!("sh -c 'touch began; {}; ssh root@{host} reboot'", until_file("go"));
+    let rebooting = lab.in_background(&Lab::scaleup_line(&format!("guard {host} --reboot --timeout 5m -- {job}")));
+    lab.await_file("began");
+    assert!(!leader(host) && !lab.leads(host));
+    lab.guard(other).exits(3).says(&format!("held: {host}"));
+    lab.write("go", "");
+    lab.await_shutdown(host);
+    lab.power_on(host);
+    lab.await_serving(host, &Lab::endpoint(host));
+
+    lab.guard(other).exits(3);
+    lab.on(host, "ls /var/lib/scaleup/holds/*.json; systemctl start etcd-events");
+    rebooting.end().says(&format!("{host}: released"));
+    assert_both(&lab, ALL);
+    lab.on_each(ALL, "! ls /var/lib/scaleup/holds/*.json");
+}
+
+#[test]
+fn one_new_ca_lets_a_host_join_both_after_the_old_key_was_lost() {
+    let lab = kubespray(ALL, "h1 h2", ETCD);
+    lab.on_each("h1 h2", "rm /etc/ssl/etcd/ssl/ca-key.pem");
+    list(&lab, ALL);
+    lab.assert_refused("h1 h2", "").says("--new-ca");
+
+    lab.scaleup("--yes --new-ca").exits(0).says("Wrote etcd-ca-bundle.crt");
+
+    assert_eq!(lab.read("etcd-ca-bundle.crt").matches("BEGIN").count(), 2);
+    lab.sh("cp etcd-ca-bundle.crt pki/ca.crt").exits(0);
+    assert_both(&lab, ALL);
+    lab.scaleup("--dry-run --exit-code").exits(0);
+}
+
+#[test]
 fn a_run_for_one_cluster_leaves_the_marks_of_the_other_alone() {
     let lab = kubespray("h1", "h1", ETCD);
     let marks = || lab.on("h1", "cd /var/lib/scaleup; find . -name rolling.json");
@@ -115,18 +158,34 @@ fn shared_certificates_are_renewed_once_and_a_new_ca_serves_both_until_a_host_le
 }
 
 #[test]
-fn both_are_upgraded_though_they_share_one_program() {
+fn both_are_upgraded_and_rolled_back_though_they_share_one_program() {
     needs_etcd!(LAST_3_5);
     let lab = kubespray(ALL, ALL, LAST_3_5);
-    lab.write_archive(V3_6);
+    [V3_6, LAST_3_5].into_iter().for_each(|version| lab.write_archive(version));
+    let to = |version: &str| format!("-e etcd_version={version} -e etcd_archive=etcd-v{version}.tar");
+    let assert_both_run = |version: &str| {
+        lab.assert_version(ALL, version);
+        for host in ALL.split(' ') {
+            lab.etcdctl_near(host, &events_endpoint(host), "endpoint status").exits(0).says(version);
+        }
+        assert_both(&lab, ALL);
+    };
 
-    lab.scaleup(&format!("--yes -e etcd_version={V3_6} -e etcd_archive=etcd-v{V3_6}.tar")).exits(0);
+    lab.scaleup(&format!("--yes {}", to(V3_6))).exits(0);
+    assert_both_run(V3_6);
 
-    lab.assert_version(ALL, V3_6);
-    for host in ALL.split(' ') {
-        lab.etcdctl_near(host, &events_endpoint(host), "endpoint status").exits(0).says(V3_6);
-    }
-    assert_both(&lab, ALL);
+    // The events cluster would be left with a program that can't open its data.
+    lab.assert_refused(ALL, &to(LAST_3_5)).says("give that etcd its own copy of the binary");
+    lab.on_each(
+        ALL,
+        "mkdir /opt/events; cp /usr/local/bin/etcd /opt/events/
+         sed -i s,/usr/local/bin,/opt/events, /etc/systemd/system/etcd-events.service; systemctl daemon-reload",
+    );
+    lab.scaleup("restart --yes --cluster events").exits(0);
+    lab.scaleup(&format!("--yes {}", to(LAST_3_5))).exits(0);
+    assert_both_run(LAST_3_5);
+    lab.assert_survives_reboot("h1");
+    lab.await_serving("h1", &events_endpoint("h1"));
 }
 
 #[test]

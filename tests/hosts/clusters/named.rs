@@ -91,8 +91,8 @@ fn backups_are_kept_apart_and_a_recovery_asks_for_the_name() {
     let lab = two_clusters();
     lab.add_group("all:vars", "etcd_backup_to=store, etcd_backup_encrypt=false");
     lab.scaleup("backup").exits(0);
+    lab.scaleup("guard h1 --cluster staging").exits(2).says("h1 is in the cluster production");
     lab.scaleup("backup verify").exits(0).says("[production]").says("[staging]");
-    lab.scaleup("gather evidence.tar.gz").exits(0);
     for command in ["recover --yes", "snapshot saved.db"] {
         lab.scaleup(command).exits(2).says("--cluster").says("production").says("staging");
     }
@@ -104,6 +104,74 @@ fn backups_are_kept_apart_and_a_recovery_asks_for_the_name() {
     lab.etcdctl("h2", "get whose").exits(0).says("staging");
     lab.etcdctl("h1", "get whose").exits(0).says("changed");
     assert_eq!(lab.processes("h1"), untouched);
+}
+
+#[test]
+fn one_follower_saves_every_cluster_and_takes_up_one_that_was_down() {
+    let lab = two_clusters();
+    lab.add_group("all:vars", "etcd_backup_to=store, etcd_backup_encrypt=false");
+    let await_saved = |name: &str, host: &str| {
+        lab.etcdctl(host, &format!("put followed {name}")).exits(0);
+        let revision = lab.revision(host);
+        eventually("the write is listed", || {
+            let listed = lab.scaleup("backup list --output json").json_lines();
+            listed
+                .iter()
+                .any(|one| one["cluster"] == name && one["timelines"][0]["spans"][0]["last_revision"] == revision)
+        });
+    };
+    lab.cut_power("h1");
+
+    let follower = lab.follow("follower", "");
+    await_saved("staging", "h2");
+    lab.power_on("h1");
+    follower.await_saying("[production] Saving every change");
+    await_saved("production", "h1");
+    follower.stop();
+
+    for name in ["production", "staging"] {
+        lab.scaleup(&format!("backup export {name}.db --cluster {name}")).exits(0);
+        let read = |etcdctl: &str| lab.sh(&format!("{etcdctl} get followed --print-value-only")).exits(0).stdout;
+        assert_eq!(lab.with_stock_etcd(&format!("{name}.db"), ETCD, read).trim(), name);
+    }
+}
+
+#[test]
+fn gather_stores_each_cluster_and_its_facts_give_the_same_plans() {
+    let lab = two_clusters();
+    list(&lab, "h1, h3", "h2, h4", true);
+
+    lab.scaleup("gather evidence.tgz").exits(0);
+
+    let names = lab.sh("tar -tf evidence.tgz").exits(0);
+    let names = names.says("production/hosts/h1/journal.txt").says("staging/hosts/h2/journal.txt");
+    names.never_says("staging/hosts/h1");
+    let choices = ["", "--cluster production", "--cluster staging"];
+    let live = choices.map(|choice| lab.scaleup(&format!("--dry-run --exit-code {choice}")));
+    assert_eq!(live.each_ref().map(|ran| ran.stdout.matches("+ join").count()), [2, 1, 1]);
+    ["h1", "h2", "h3", "h4"].into_iter().for_each(|host| lab.cut_power(host));
+    for (choice, live) in choices.iter().zip(live) {
+        let replayed = lab.scaleup(&format!("--dry-run --exit-code --facts evidence.tgz {choice}"));
+        assert_eq!((replayed.status, replayed.stdout), (live.status, live.stdout), "{}", replayed.stderr);
+    }
+}
+
+#[test]
+fn an_only_cluster_that_has_a_name_needs_no_flag_and_neither_do_its_clients() {
+    let lab = Lab::boot("h1:rpm h2:rpm h3");
+    lab.seed_cluster("h1", Rpm, ETCD, "");
+    lab.start_master("h3", &Lab::endpoints("h1"));
+    lab.list_as_root("h[1:2] etcd_cluster_name=shop");
+    lab.add_group("masters", "h3");
+
+    lab.scaleup("--yes").exits(0).never_says("[shop]");
+
+    lab.assert_voters("h1 h2");
+    lab.assert_master_lists("h3", &Lab::endpoints("h1 h2"));
+    lab.scaleup("status --output prometheus").says(r#"cluster="shop""#);
+    lab.scaleup("backup -e etcd_backup_to=store").exits(0);
+    assert!(lab.has_file("store/shop/snapshots"));
+    lab.scaleup("snapshot saved.db").exits(0);
 }
 
 #[test]

@@ -54,6 +54,11 @@ impl Lab {
     pub fn start_kubeadm_control_plane(&self) {
         self.start_kubelet("h1", &format!("{MANIFESTS} {ETCD},kube-apiserver"));
         self.seed_kubeadm("h1", "h1", ETCD);
+        self.start_api_server_with_kubeadm();
+    }
+
+    /// Starts the API server that /root/kubeadm.yml on h1 describes, and stores that configuration.
+    pub fn start_api_server_with_kubeadm(&self) {
         self.on(
         "h1",
         &format!(

@@ -16,7 +16,7 @@ use self::chain::Chain;
 use self::receive::{HASH_MISMATCH, Member, Receiver, WatchEnd};
 use super::failed;
 use super::save::{Saved, Saver, choose_source};
-use crate::backup::{Catalog, Reason};
+use crate::backup::{Catalog, ClusterIdentity, Reason};
 use crate::commands::{Exit, Stop};
 use crate::engine::Interruption;
 use crate::etcd::Feature;
@@ -184,13 +184,15 @@ async fn take_snapshot(saver: &Saver<'_>, left_timeline: Option<&str>) -> Result
     Ok(Start { saved, checked_at: Instant::now(), members: Member::all_of(&connected), auth_checksum })
 }
 
-/// Repeats `attempt` until it succeeds, with longer and longer pauses. Each new kind of failure is reported once.
+/// Repeats `attempt` until it succeeds, with longer and longer pauses. Each new kind of failure is reported once. It
+/// gives up if another cluster has taken the store over.
 async fn retry<T>(saver: &Saver<'_>, failure: &str, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
     const LONGEST_PAUSE_SECONDS: u32 = 15;
     let mut last = Problem::default();
     for round in 1..MOST_ROUNDS {
         match attempt().await {
             Ok(value) => return Ok(value),
+            Err(problem) if problem.code == Some(ClusterIdentity::STORE_IS_TAKEN) => return Err(problem),
             Err(problem) if problem == last => {}
             Err(problem) => {
                 saver.report.retrying(failure, &problem);

@@ -48,7 +48,7 @@ planner: tools
 mutants: tools
 	tests/mutants.sh
 
-# Runs the benchmarks. ONLY picks among inventory, grow, convert, look, clients, bulk and backup.
+# Runs the benchmarks. ONLY picks among inventory, grow, convert, look, clients, clusters, bulk, backup, repair and idle.
 # RUNS=N reports the median of N runs, and VERBOSE=1 gives the time of each line of output.
 bench: release lab
 	tests/install-tools.sh time iputils-ping vde-switch vde-wirefilter
@@ -69,6 +69,7 @@ lint: test-tools
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
 	CGO_ENABLED=0 go -C tests/lab/etcd vet -modfile=3.6.mod -trimpath .
+	promtool test rules tests/alerts_test.yml
 	tests/release/licences.sh
 
 build: tools

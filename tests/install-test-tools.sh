@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs into target/tools what the tests need and Debian doesn't have: micromamba, Go, and a current ansible-core.
+# Installs into target/tools what the tests need: micromamba, Go and a current ansible-core, which Debian doesn't have,
+# and Prometheus.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -24,6 +25,20 @@ install_from_conda() {
   micromamba create --yes --quiet --prefix "$tools/$1" --channel conda-forge "$2" >/dev/null
 }
 
+# Debian's package is only unpacked, since installing it would start a service. From Debian 13, promtool has its own.
+unpack_prometheus() {
+  local downloads package packages=(prometheus)
+  echo "Unpacking Prometheus" >&2
+  if [ "$(id -u)" = 0 ]; then apt-get update -qq; else sudo apt-get update -qq; fi
+  ! apt-cache policy promtool | grep -q 'Candidate: [0-9]' || packages+=(promtool)
+  downloads=$(mktemp -d)
+  (cd "$downloads" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${packages[@]}")
+  mkdir -p "$tools/bin"
+  for package in "$downloads"/*.deb; do dpkg --extract "$package" "$tools/prometheus"; done
+  rm -r "$downloads"
+  ln -sf ../prometheus/usr/bin/{prometheus,promtool} "$tools/bin/"
+}
+
 has_go() {
   local version
   version=$(cd / && go env GOVERSION 2>/dev/null) && dpkg --compare-versions "${version#go}" ge "$go_needed"
@@ -32,3 +47,4 @@ has_go() {
 command -v micromamba >/dev/null || install_micromamba
 has_go || install_from_conda go "go-nocgo>=$go_needed"
 [ -x "$tools/ansible/bin/ansible-inventory" ] || install_from_conda ansible "ansible-core=$ansible_version"
+[ -x "$tools/bin/promtool" ] || unpack_prometheus

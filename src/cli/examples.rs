@@ -47,7 +47,25 @@ Examples:
 pub const DEFRAG: &str = "\
 Examples:
   scaleup -i hosts defrag --dry-run  # See how much space would be freed
-  scaleup -i hosts defrag --yes";
+  scaleup -i hosts defrag --yes
+  scaleup -i hosts defrag --compact  # Discard the history too";
+
+pub const USAGE: &str = "\
+Examples:
+  scaleup -i hosts usage
+  scaleup -i hosts usage --prefix /registry/secrets/
+  scaleup -i hosts usage --from-backup --at-time '1d ago'
+  scaleup usage --from-snapshot etcd.db";
+
+pub const CLEAN: &str = "\
+Examples:
+  scaleup -i hosts clean --older-than 30d --dry-run  # See what would go
+  scaleup -i hosts clean --older-than 30d";
+
+pub const AUTOPILOT: &str = "\
+Examples:
+  scaleup -i hosts autopilot        # Only report what it would do
+  scaleup -i hosts autopilot --yes --listen 127.0.0.1:9379";
 
 pub const ROTATE_CERTS: &str = "\
 Examples:

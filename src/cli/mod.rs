@@ -2,16 +2,19 @@
 
 mod backup;
 mod examples;
+mod usage;
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
 pub use self::backup::{BackupCommand, PointInTime};
+pub use self::usage::UsageOptions;
 use crate::report::Format;
-use crate::spec::OperationFilter;
+use crate::spec::{OperationFilter, parse_duration};
 
 /// Create, grow, repair or recover an etcd cluster over SSH, until it matches an Ansible inventory.
 #[derive(Parser)]
@@ -207,6 +210,35 @@ pub enum Command {
     /// Shrink the members' databases one at a time, and clear a NOSPACE alarm
     #[command(after_help = examples::DEFRAG)]
     Defrag {
+        /// First discard all history but the latest revision
+        #[arg(long)]
+        compact: bool,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Show which keys and which history fill the database. No value is printed
+    #[command(after_help = examples::USAGE)]
+    Usage {
+        #[command(flatten)]
+        usage: UsageOptions,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Delete the old data, files and snapshots that scaleup has set aside on the hosts
+    #[command(after_help = examples::CLEAN)]
+    Clean {
+        /// Delete only what was set aside longer ago than this, such as 30d
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        older_than: Duration,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// Keep running, and make the repairs that are safe unattended. Without --yes, only report them
+    #[command(after_help = examples::AUTOPILOT)]
+    Autopilot {
+        /// Serve /metrics and /healthz at this address, such as 127.0.0.1:9379
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<SocketAddr>,
         #[command(flatten)]
         sources: Sources,
     },
@@ -337,11 +369,8 @@ pub enum Command {
     },
 }
 
-/// Such as `90s` or `1h 30m`. A bare number is seconds.
 fn duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_secs(20 * 365 * 86_400);
-    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-    parsed.ok().filter(|duration| *duration <= LONGEST).ok_or_else(|| "use a time such as 90s, 2h or 30d".to_owned())
+    parse_duration(text).ok_or_else(|| "use a time such as 90s, 2h or 30d".to_owned())
 }
 
 fn forks(text: &str) -> Result<u16, String> {
@@ -364,7 +393,10 @@ pub fn parse() -> Cli {
     if let Some(
         Command::Status { sources, .. }
         | Command::Restart { sources }
-        | Command::Defrag { sources }
+        | Command::Defrag { sources, .. }
+        | Command::Usage { sources, .. }
+        | Command::Clean { sources, .. }
+        | Command::Autopilot { sources, .. }
         | Command::RotateCerts { sources, .. }
         | Command::Gather { sources, .. }
         | Command::Recover { sources, .. }

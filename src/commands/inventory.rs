@@ -23,6 +23,21 @@ pub(super) fn load(
 ) -> Result<Arc<Inventory>, Stop> {
     let config = Config::find().map_err(bad_input)?;
     report.warnings(&config.warnings);
+    load_with(&config, sources, derived_groups)
+}
+
+/// Loads the inventory for a command that does so again and again, and so can neither ask for a password nor warn.
+pub(super) fn load_quietly(sources: &Sources, derived_groups: &[DerivedGroup]) -> Result<Arc<Inventory>, Stop> {
+    let config = Config::find().map_err(bad_input)?;
+    if sources.ask_vault_pass || config.asks_vault_password() {
+        let problem =
+            Problem::new("this command reads the inventory again while it runs, so it can't ask for a password");
+        return Err(Stop::mistaken(problem.remedy("Give the vault's password with --vault-password-file.")));
+    }
+    load_with(&config, sources, derived_groups)
+}
+
+fn load_with(config: &Config, sources: &Sources, derived_groups: &[DerivedGroup]) -> Result<Arc<Inventory>, Stop> {
     // Get the passwords now, since a prompt in the middle of a run would block the lock's heartbeat.
     let mut vault = Vault::default();
     sources
@@ -33,7 +48,7 @@ pub(super) fn load(
     if sources.ask_vault_pass || config.asks_vault_password() {
         vault.add_password(ask_password());
     }
-    inventory::load(&sources.inventory, &sources.extra_vars, &config, vault, derived_groups).map_err(Stop::bad_input)
+    inventory::load(&sources.inventory, &sources.extra_vars, config, vault, derived_groups).map_err(Stop::bad_input)
 }
 
 fn ask_password() -> Result<Vec<u8>, Problem> {

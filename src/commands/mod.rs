@@ -3,7 +3,9 @@
 mod apply;
 mod ask_pass;
 mod atomic_file;
+mod autopilot;
 mod backup;
+mod clean;
 mod client_cert;
 mod clusters;
 mod gather;
@@ -16,6 +18,7 @@ mod render;
 mod signals;
 mod snapshot;
 mod status;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -126,6 +129,11 @@ fn check_flags(Cli { sources, options, changes, command }: &Cli) -> Result<(), P
     let restores_keys = matches!(command, Some(Command::Recover { prefix, .. }) if !prefix.is_empty());
     let is_maintenance =
         matches!(command, Some(Command::Restart { .. } | Command::Defrag { .. } | Command::RotateCerts { .. }));
+    let unused_point = match command {
+        Some(Command::Recover { from_backup: false, point, .. }) => Some(point),
+        Some(Command::Usage { usage, .. }) if !usage.from_backup => Some(&usage.point),
+        _ => None,
+    };
     let narrows = !changes.only.is_empty() || changes.skip.iter().any(|kind| *kind != OperationFilter::Clients);
     if *changes != Changes::default() && command.is_some() && !recovers {
         let cause = "--replace, --prune, --new-ca, --only and similar options can't be used with this command";
@@ -133,8 +141,7 @@ fn check_flags(Cli { sources, options, changes, command }: &Cli) -> Result<(), P
     } else if recovers && (narrows || changes.bootstrap || changes.wait.is_some()) {
         let remedy = "Leave out --bootstrap, --wait and --only. With `recover`, --skip accepts only `clients`.";
         refuse("`recover` can't run only some of its operations, and never creates an empty cluster", remedy)
-    } else if matches!(command, Some(Command::Recover { from_backup: false, point, .. }) if *point != PointInTime::default())
-    {
+    } else if unused_point.is_some_and(|point| *point != PointInTime::default()) {
         refuse("--at-time, --at-revision and --timeline choose a point in the backup store", "Add --from-backup.")
     } else if restores_keys && (*changes != Changes::default() || options.facts.is_some() || sources.limit.is_some()) {
         refuse("--prefix changes only keys, so options for hosts and members can't be used with it", "Leave them out.")
@@ -204,7 +211,14 @@ async fn dispatch(cli: &Cli, report: &Report, interruption: &Interruption) -> Re
         Some(Command::Guard { guard, .. }) => guard::run(sources, options, guard, report, interruption).await,
         Some(Command::Status { verify, watch, .. }) => status::run(sources, options, *verify, *watch, report).await,
         Some(Command::Restart { .. }) => maintenance(Maintenance::Restart, Changes::default()).await,
-        Some(Command::Defrag { .. }) => maintenance(Maintenance::Defrag, Changes::default()).await,
+        Some(Command::Defrag { compact, .. }) => {
+            maintenance(Maintenance::Defrag { compacts: *compact }, Changes::default()).await
+        }
+        Some(Command::Usage { usage, .. }) => Box::pin(usage::run(sources, options, usage, report)).await,
+        Some(Command::Clean { older_than, .. }) => Box::pin(clean::run(sources, options, *older_than, report)).await,
+        Some(Command::Autopilot { listen, .. }) => {
+            Box::pin(autopilot::run(sources, options, *listen, report, interruption)).await
+        }
         Some(Command::RotateCerts { drop_old_ca: true, assume_ready, .. }) => {
             maintenance(Maintenance::DropOldCa, Changes { assume_ready: assume_ready.clone(), ..Changes::default() })
                 .await

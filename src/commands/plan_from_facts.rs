@@ -22,13 +22,14 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub(super) fn run(file: &Path, mut spec: ClusterSpec, options: &Options, report: &Report) -> Result<Exit, Stop> {
     let facts = facts_in(file, &spec).map_err(|error| Problem::new(format!("can't be read: {error}")));
-    let observation = facts
+    let mut observation = facts
         .and_then(|facts| input::decode(&facts))
         .and_then(|facts| facts_file::read(facts.as_bytes(), &spec))
         .map_err(|problem| {
             let remedy = format!("Name an archive that `scaleup gather` wrote, or the {FACTS_FILE} in it.");
             Stop::mistaken(problem.at(file.display()).remedy(remedy))
         })?;
+    report.warnings(&plan::settle_spares(&mut spec, &mut observation));
     if let Some(resumption) = plan::resume(&spec, &observation) {
         report.warnings(&resumption.notices);
         spec.run_options = resumption.run_options;

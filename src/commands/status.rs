@@ -9,8 +9,9 @@ use super::{Exit, Stop};
 use crate::backup::{BackupStatus, ClusterIdentity, Store, now_ms};
 use crate::cli::{Options, Sources};
 use crate::host::Connections;
+use crate::model::{HostFacts, Observation};
 use crate::observe::{RaftWrites, observe_with_clients};
-use crate::plan::Blocker;
+use crate::plan::{Blocker, settle_spares};
 use crate::problem::Problem;
 use crate::report::{Report, Status, has_lost_reader};
 use crate::spec::{ClusterSpec, DataCheck};
@@ -135,14 +136,26 @@ async fn read_status(
 ) -> Result<(Status, ClusterIdentity), Stop> {
     let connected =
         observe_with_clients(spec, connections, report, RaftWrites::Allowed).await.map_err(Stop::refused)?;
-    let observation = &connected.observation;
+    let (mut status, identity) = status_of(spec, &connected.observation)?;
+    let list = async |(name, facts): (&str, &HostFacts)| {
+        Some((name.to_owned(), connected.hosts.get(name)?.list_set_aside(&facts.basic_facts).await.ok()?.items))
+    };
+    status.set_aside = join_all(connected.observation.known_hosts().map(list)).await.into_iter().flatten().collect();
+    Ok((status, identity))
+}
+
+pub(super) fn status_of(spec: &ClusterSpec, observation: &Observation) -> Result<(Status, ClusterIdentity), Stop> {
+    let (mut spec, mut observation) = (spec.clone(), observation.clone());
+    let notices = settle_spares(&mut spec, &mut observation);
     let cluster = (observation.cluster.as_ref())
-        .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_no_cluster(observation)) })?;
-    Ok((Status::of(spec, observation, cluster, crate::pki::now()), ClusterIdentity::of(spec, observation, cluster)))
+        .map_err(|_| Stop { epilogue: None, ..Stop::blocked(Blocker::for_no_cluster(&observation)) })?;
+    let mut status = Status::of(&spec, &observation, cluster, crate::pki::now());
+    status.warnings.extend(notices);
+    Ok((status, ClusterIdentity::of(&spec, &observation, cluster)))
 }
 
 /// A store that is down must not keep `status` from reporting on the cluster.
-async fn read_backup(spec: &ClusterSpec) -> Option<BackupStatus> {
+pub(super) async fn read_backup(spec: &ClusterSpec) -> Option<BackupStatus> {
     let backup = spec.backup.as_ref()?;
     let reading = async { BackupStatus::read(&Store::open(backup)?, now_ms()).await };
     let too_slow =

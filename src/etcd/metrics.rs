@@ -1,4 +1,4 @@
-//! Reads the database's size and the disk's latency from a member's metrics.
+//! Reads the database's size, its last compaction and the disk's latency from a member's metrics.
 
 /// With fewer samples than this, the syncs that etcd makes as it starts would dominate the percentile.
 const FEWEST_SYNCS: f64 = 100.0;
@@ -10,6 +10,10 @@ pub struct Metrics {
     pub wal_sync_seconds: Option<f64>,
     /// The 99th percentile of the database's commit time, rounded up in the same way.
     pub commit_seconds: Option<f64>,
+    /// The revision of the last compaction, or 0 if there has been none. etcd reports it from 3.4.
+    pub compacted: Option<i64>,
+    /// The Unix time of the last compaction, or 0 if there has been none since etcd started. etcd reports it from 3.5.
+    pub compacted_at: Option<i64>,
 }
 
 impl Metrics {
@@ -18,6 +22,8 @@ impl Metrics {
             db_used_bytes: value(metrics, "etcd_mvcc_db_total_size_in_use_in_bytes").map(|bytes| bytes as u64),
             wal_sync_seconds: percentile_99(metrics, "etcd_disk_wal_fsync_duration_seconds"),
             commit_seconds: percentile_99(metrics, "etcd_disk_backend_commit_duration_seconds"),
+            compacted: value(metrics, "etcd_debugging_mvcc_compact_revision").map(|revision| (revision as i64).max(0)),
+            compacted_at: value(metrics, "etcd_debugging_mvcc_db_compaction_last").map(|time| time as i64),
         }
     }
 }

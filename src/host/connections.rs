@@ -44,6 +44,11 @@ impl Connections {
         Self { attempts: RefCell::default(), approval: self.approval.clone(), connector, queue }
     }
 
+    /// Like `for_cluster`, but a plan that is approved for other connections allows no change through these.
+    pub fn for_other_run(&self) -> Self {
+        Self { approval: Approval::default(), ..self.for_cluster() }
+    }
+
     /// Allows only `forks` of these hosts to be worked on at once.
     pub fn queueing(self, hosts: BTreeSet<String>, forks: u16) -> Self {
         let queue = (hosts.len() > forks.into()).then(|| Rc::new(Queue { hosts, turns: Semaphore::new(forks.into()) }));

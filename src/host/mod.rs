@@ -28,6 +28,7 @@ use std::sync::Arc;
 pub use self::connections::Connections;
 pub use self::data::read::{Extent, StoredData};
 pub use self::data::scratch_etcd::ScratchEtcd;
+pub use self::data::set_aside_list::SetAsideItem;
 pub use self::data::{CatchUpProgress, Unpacking, unpacked_data};
 pub use self::facts::data_dirs::DiskQuery;
 pub use self::facts::select_instance::{InstanceSelector, STATED_CLAIM};

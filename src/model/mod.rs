@@ -37,6 +37,7 @@ pub use self::instance::{Editor, EtcdInstance, Process};
 pub use self::markers::holds::{HOLDS_FOLDER, HoldCopies, HoldId, HoldRecord, HoldStage};
 pub use self::markers::lock_holder::Holder;
 pub use self::markers::rolling::{CaRotation, PeerCaRotation, Rolling, Setup};
+pub use self::markers::tries::{Repair, Tries};
 pub use self::markers::{
     BootstrapFiles, Creating, FirstVersion, KeptV2Keys, ONLY_A_VERSION, OwedComparison, Renumbered, Restored,
     StaleTrust, Unfinished, require_known_version,

@@ -58,6 +58,7 @@ pub async fn observe_with_clients(
         connected.observation.clients.insert(name, Observed::from(seen));
     }
     Box::pin(connected.probe_stored_addresses_from_clients(spec, connections)).await;
+    Box::pin(connected.probe_unlisted_members(connections)).await;
     Box::pin(connected.find_copied_configs(spec, connections)).await;
     Box::pin(connected.check_patronis()).await;
     Ok(connected)

@@ -1,6 +1,7 @@
 //! The planner: a pure function from a spec and an observation to a list of operations, or to the blockers that refuse
 //! them.
 
+pub mod autopilot;
 mod blocker;
 mod clients;
 mod create;
@@ -20,6 +21,8 @@ mod renumber;
 mod result;
 mod resume;
 mod rolling;
+mod space;
+mod spares;
 mod status_warnings;
 #[cfg(test)]
 mod tests;
@@ -63,7 +66,9 @@ pub use self::resume::resume;
 pub use self::rolling::{
     Defragmentation, Disarming, Downgrade, Renewal, ResumedRoll, Roll, SettingChange, Source, reclaimable,
 };
-pub use self::status_warnings::{diagnose, is_full, split_off_hosts};
+pub use self::space::is_full;
+pub use self::spares::settle_spares;
+pub use self::status_warnings::{diagnose, split_off_hosts};
 pub use self::tls::ca_key::{KeyCopy, key_warning};
 pub use self::tls::key_deletion::{KeptKey, KeyDeletion};
 pub use self::tls::policy::{Signing, signing_for};

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::preflight::data_mismatch::{different_data, failed_comparison, no_writes};
 use super::preflight::member_lists::{different_member_lists, shared_peer_url};
 use super::quorum::VoterCount;
-use super::{Blocker, Holds, key_warning, reclaimable};
+use super::space::{fragmentation, near_quota, never_compacted};
+use super::{Blocker, Holds, key_warning};
 use crate::etcd::settings::catalogue::{Support, support};
 use crate::etcd::upgrade::latest_patch;
 use crate::etcd::{Alarm, Role, settings};
@@ -17,12 +18,11 @@ use crate::plan::inputs::Inputs;
 use crate::plan::renumber;
 use crate::problem::Problem;
 use crate::spec::ClusterSpec;
-use crate::wording::{bytes, count, date, enumerated, joined, shell_word};
+use crate::wording::{count, date, enumerated, joined, shell_word};
 
 pub(super) const RUN_SCALEUP: &str = "Run `scaleup` without `status` to see the plan.";
 const FORMER_MEMBER: &str = "This host is not a member. If it is permanently gone, take it out of [old_etcd].";
 pub(super) const EXPIRY_NOTICE_SECONDS: i64 = 30 * 24 * 3600;
-const QUOTA_NOTICE_PERCENT: u64 = 80;
 /// The clock skew at which etcd itself begins to complain.
 const MOST_SKEW_MS: i64 = 1000;
 /// The limits for log syncs and database commits. etcd's makers ask for 10 ms and 25 ms, and these are the first
@@ -64,8 +64,9 @@ pub fn diagnose(spec: &ClusterSpec, observation: &Observation, cluster: &Cluster
                       rotate-certs --drop-old-ca`.";
         warnings.push(Problem::new("the CA is being replaced, and the old one is still trusted").remedy(remedy));
     }
+    warnings.extend(never_compacted(&members.iter().map(|(.., facts)| *facts).collect::<Vec<_>>()));
     for (host, observed, facts) in members {
-        let own = [quota(facts), fragmentation(facts), slow_disk(facts), leftover(host, observed, facts)];
+        let own = [near_quota(facts), fragmentation(facts), slow_disk(facts), leftover(host, observed, facts)];
         warnings.extend(own.into_iter().flatten().map(|problem| problem.at(host)));
     }
     warnings
@@ -115,7 +116,8 @@ fn of_membership(spec: &ClusterSpec, observation: &Observation, cluster: &Cluste
             observed.unhealthy_reason().filter(|_| !is_explained && denial.is_none()),
             observed.host.is_none().then(|| "is not on any host in the inventory".to_owned()),
             observed.host.as_ref().and_then(|host| spec.leaving.get(host)).map(|host| {
-                let group = if host.is_bootstrap { "bootstrap_etcd" } else { "old_etcd" };
+                let unless_spare = if host.is_bootstrap { "bootstrap_etcd" } else { "old_etcd" };
+                let group = if host.is_spare { "spare_etcd" } else { unless_spare };
                 format!("is in [{group}], and has yet to be removed")
             }),
             observed.member.is_pending().then(|| "has not finished joining".to_owned()),
@@ -178,29 +180,6 @@ pub(super) fn expiry(facts: &HostFacts, now: i64) -> Option<Problem> {
     let remedy = format!("Run `scaleup rotate-certs{}`.", if is_the_cas { " --ca" } else { "" });
     let fate = if at < now { "EXPIRED on" } else { "is valid only until" };
     Some(Problem::new(format!("a certificate {fate} {}", date(at))).remedy(remedy))
-}
-
-/// Whether the host's database has reached its quota. etcd raises the alarm only once the next write fails.
-pub fn is_full(facts: &HostFacts) -> bool {
-    let quota = facts.instance().and_then(|found| found.settings().quota_bytes());
-    facts.answer().zip(quota).is_some_and(|(answer, quota)| answer.status.db_bytes >= quota)
-}
-
-fn quota(facts: &HostFacts) -> Option<Problem> {
-    let (size, quota) = (facts.answer()?.status.db_bytes, facts.instance()?.settings().quota_bytes()?);
-    let problem = Problem::new(format!("its database takes {} of its quota of {}", bytes(size), bytes(quota)));
-    (size >= quota / 100 * QUOTA_NOTICE_PERCENT).then(|| {
-        problem.remedy(
-            "Compact the key history, and run `scaleup defrag`. Or raise quota-backend-bytes in etcd_settings, and run \
-             scaleup.",
-        )
-    })
-}
-
-fn fragmentation(facts: &HostFacts) -> Option<Problem> {
-    let (size, (gain, is_worth_it)) = (facts.answer()?.status.db_bytes, reclaimable(facts)?);
-    let problem = Problem::new(format!("{} of its database's {} is free space", bytes(gain), bytes(size)));
-    (is_worth_it && gain >= size / 2).then(|| problem.remedy("Run `scaleup defrag`."))
 }
 
 fn slow_disk(facts: &HostFacts) -> Option<Problem> {

@@ -11,7 +11,7 @@ use crate::backup::Reason;
 use crate::engine::{Interruption, Listener, Playbooks, Preview};
 use crate::host::Connections;
 use crate::inventory::Inventory;
-use crate::model::{Cluster, HoldId};
+use crate::model::{Cluster, HoldId, Tries};
 use crate::observe::ConnectedCluster;
 use crate::pki::Certificate;
 use crate::plan::Plan;
@@ -42,6 +42,8 @@ pub struct Policy {
     pub own_holds: Vec<HoldId>,
     /// The plan that the operator has already seen and agreed to, together with those of other clusters.
     pub shown: Cell<Option<ShownPlan>>,
+    /// Autopilot's record with this run in it. It is taken from here, and written to the hosts, just before the first change.
+    pub unrecorded_try: Cell<Option<Tries>>,
 }
 
 /// Whoever a run reports to and asks: the terminal, or the simulation.

@@ -2,6 +2,7 @@
 //!
 //! It knows nothing of the command line or the terminal. Whatever it has to say or ask goes to an `Operator`.
 
+pub mod autopilot;
 mod context;
 mod holds;
 mod outcome;

@@ -1,6 +1,6 @@
 //! What a run does while it holds the lock: observe, plan, ask for approval and execute, until nothing is left to do.
 
-use super::ShownPlan;
+use super::{ShownPlan, autopilot};
 use crate::spec::Goal;
 use tokio::time::Instant;
 use tracing::debug;
@@ -87,7 +87,11 @@ impl<'a, O: Operator> Session<'a, O> {
 
     /// Makes the run's first observation, and takes up whatever an unfinished run has left.
     async fn observe_and_resume(&mut self) -> Result<ConnectedCluster, Failure> {
-        let connected = self.observe().await?;
+        let mut connected = self.observe().await?;
+        if self.spec.leaving.values().any(|host| host.is_spare) && self.spec.run_options.repair.is_none() {
+            self.context.operator.warn(&plan::settle_spares(&mut self.spec, &mut connected.observation));
+            connected = self.observe().await?;
+        }
         let Some(resumption) = plan::resume(&self.spec, &connected.observation) else { return Ok(connected) };
         self.context.operator.warn(&resumption.notices);
         self.spec.run_options = resumption.run_options;
@@ -115,6 +119,7 @@ impl<'a, O: Operator> Session<'a, O> {
     fn plan(&self, connected: &ConnectedCluster) -> Result<Plan, Failure> {
         let (observation, own_holds) = (&connected.observation, &self.context.policy.own_holds);
         let planned = plan::respect_holds(plan::plan(&self.spec, observation), observation, own_holds);
+        let planned = plan::autopilot::respect_repair(planned, &self.spec, observation);
         log_decision(observation, &planned);
         planned.map_err(Failure::blocked)
     }
@@ -202,6 +207,9 @@ impl<'a, O: Operator> Session<'a, O> {
             operator.save_ca_bundle(bundle).map_err(Failure::bad_input)?;
         }
         self.back_up_first(run).await?;
+        if !plan.is_empty() {
+            Box::pin(autopilot::begin_try(spec, connected, self.context)).await.map_err(Failure::refused)?;
+        }
         interruption.defer();
         release_lapsed_holds(connections, connected).await.iter().for_each(|id| operator.hold_released(id));
         if !self.is_idle(plan) {

@@ -1,5 +1,6 @@
 //! Everything that is printed: results to stdout, progress and problems to stderr, or JSON lines.
 
+mod autopilot;
 mod backup;
 mod clusters;
 mod debug_log;
@@ -8,8 +9,10 @@ mod plan;
 mod progress;
 mod prompt;
 mod render;
+mod set_aside;
 mod status;
 mod text;
+mod usage;
 mod wrap;
 
 use std::cell::{OnceCell, RefCell};
@@ -22,10 +25,13 @@ use std::time::Duration;
 use console::style;
 use serde_json::{Value, json};
 
+pub use self::autopilot::{AutopilotStatus, autopilot_metrics};
 pub use self::backup::{KeyChanges, ListedTimeline};
 pub use self::guard::GuardStep;
 use self::progress::Progress;
+pub use self::set_aside::SetAside;
 pub use self::status::Status;
+pub use self::usage::UsageSource;
 use crate::engine::{Event, Listener, Preview};
 use crate::host::HOW_TO_FIND_WORK;
 use crate::input::vault_mask::{mask_json, masked};

@@ -191,9 +191,10 @@ pub fn free_space() -> Job {
     let leader = world.leaders()[0];
     world.commit(leader, LogCommand::SetNoSpaceAlarm(Some(world.process(leader).id)));
     world.machines[..3].iter_mut().for_each(|machine| machine.member_data_mut().free_bytes = 2 << 30);
-    Job::new(world, Command::new(THREE, &[], PLAIN).with(maintenance(Maintenance::Defrag))).until_each(|world, host| {
-        world.machines[host].member_data().free_bytes == 0 && world.process(host).state.no_space_alarm.is_none()
-    })
+    Job::new(world, Command::new(THREE, &[], PLAIN).with(maintenance(Maintenance::Defrag { compacts: false })))
+        .until_each(|world, host| {
+            world.machines[host].member_data().free_bytes == 0 && world.process(host).state.no_space_alarm.is_none()
+        })
 }
 
 pub fn move_to_tls() -> Job {

@@ -4,6 +4,7 @@
 //! and `etcd::Network` for requests. `jobs` lists what is run, `trials` injects a fault at each call in turn, and
 //! `invariants` says what must hold. docs/lab.md says what the simulation leaves out.
 
+mod autopilot;
 mod calls;
 mod etcd;
 mod host;

@@ -54,7 +54,7 @@ impl HostNetwork {
     async fn reach(&self, url: &Url, deadline: Duration) -> Result<usize, DialError> {
         let found = {
             let world = &self.shared.lock().world;
-            if !world.machines[self.host].is_on {
+            if !world.machines[self.host].is_reached_by_ssh() {
                 return Err(DialError::Disconnected);
             }
             world.host_at(self.host, url).map(|host| (host, world.open_ports(host).any(|open| is_bound(open, url))))
@@ -87,7 +87,7 @@ impl HostNetwork {
         for _ in 0..100 {
             {
                 let world = &self.shared.lock().world;
-                if !session.is_open(world) || !world.machines[self.host].is_on {
+                if !session.is_open(world) || !world.machines[self.host].is_reached_by_ssh() {
                     return Err(ConnectError::Conversation("connection reset".into()));
                 }
                 if session.role == Role::Peer || world.process(session.host).is_ready {

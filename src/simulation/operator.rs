@@ -14,6 +14,7 @@ use crate::observe::ConnectedCluster;
 use crate::pki::Certificate;
 use crate::plan::{OperationKind, Plan};
 use crate::problem::{Problem, Result};
+use crate::reconcile::autopilot::{Entry, Log};
 use crate::reconcile::{Ending, Failure, Operator, Upgrade};
 use crate::spec::ClusterSpec;
 use crate::ssh::Prompt;
@@ -99,6 +100,17 @@ impl Operator for SimulatedOperator {
 
     fn finished(&self, _: Ending) {
         self.shared.lock().world.checks.is_reported_done = true;
+    }
+}
+
+impl Log for SimulatedOperator {
+    fn note(&self, entry: &Entry<'_>) {
+        let now = self.shared.lock().world.now;
+        self.transcript.borrow_mut().push(format!("{now:.1?} {}", serde_json::to_string(entry).unwrap()));
+    }
+
+    fn now_ms(&self) -> i64 {
+        1_700_000_000_000 + self.shared.lock().world.now.as_millis() as i64
     }
 }
 

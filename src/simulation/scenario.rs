@@ -18,14 +18,14 @@ use crate::spec::{self, ClusterSpec, ObserveOptions, RunOptions};
 const LONGEST_RUN: Duration = Duration::from_secs(3600);
 
 thread_local! {
-    static PLAYBOOKS: Playbooks = Playbooks::load(None, None).unwrap();
+    pub static PLAYBOOKS: Playbooks = Playbooks::load(None, None).unwrap();
 }
 
 /// An inventory and the flags that go with it.
 #[derive(Clone)]
 pub struct Command {
-    inventory: Arc<Inventory>,
-    spec: ClusterSpec,
+    pub inventory: Arc<Inventory>,
+    pub spec: ClusterSpec,
     /// The hosts that are to be the members.
     pub members: Vec<usize>,
     pub is_dry_run: bool,

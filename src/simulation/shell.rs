@@ -32,7 +32,7 @@ impl Connect for Shared {
         Box::pin(async move {
             let host = self.lock().world.host_named(name);
             let fault = self.lock().begin_call(host, "login", CallKind::Reading);
-            if fault == Some(Fault::Failure) || !self.lock().world.machines[host].is_on {
+            if fault == Some(Fault::Failure) || !self.lock().world.machines[host].is_reached_by_ssh() {
                 return Err(no_answer().await);
             }
             Ok(Login {
@@ -83,7 +83,7 @@ impl Shell for HostShell {
             sleep(ROUND_TRIP).await;
             let kind = if call.at_most_once.is_some() { CallKind::Changing } else { CallKind::Reading };
             let fault = self.shared.lock().begin_call(self.host, call.name, kind);
-            if !self.shared.lock().world.machines[self.host].is_on {
+            if !self.shared.lock().world.machines[self.host].is_reached_by_ssh() {
                 return Err(self.drop_connection());
             }
             if fault == Some(Fault::LostAnswer) {
@@ -111,7 +111,7 @@ impl Shell for HostShell {
 
     fn reopen(&self) -> LocalBoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let is_on = self.shared.lock().world.machines[self.host].is_on;
+            let is_on = self.shared.lock().world.machines[self.host].is_reached_by_ssh();
             self.is_open.set(is_on);
             if is_on { Ok(()) } else { Err(no_answer().await) }
         })
@@ -198,7 +198,7 @@ impl ScriptProcess {
             let answer = {
                 let machine = &mut self.shared.lock().world.machines[self.host];
                 match order.as_str() {
-                    _ if machine.boot_id() != boot => return,
+                    _ if machine.boot_id() != boot || !machine.is_reached_by_ssh() => return,
                     "take" => "taken\n".into(),
                     "yield" => "yielded\n".into(),
                     "claim" | "retake" | "renew" => {

@@ -39,7 +39,9 @@ impl World {
         if url.address.is_loopback() {
             return Some(from);
         }
-        self.machines.iter().position(|machine| machine.is_on && machine.has_address(url))
+        self.machines
+            .iter()
+            .position(|machine| machine.is_on && machine.side == self.machines[from].side && machine.has_address(url))
     }
 
     /// Returns a token's number. Member IDs come from that, and not from the random token, so that a trial can be repeated.

@@ -11,6 +11,7 @@ const BROKEN_GROUP: &str = "broken_etcd";
 const ESTABLISHED_GROUPS: [&str; 3] = [MAIN_GROUP, "etcd_cluster", BROKEN_GROUP];
 const NEW_GROUP: &str = "new_etcd";
 const LEAVING_GROUP: &str = "old_etcd";
+const SPARE_GROUP: &str = "spare_etcd";
 pub const BOOTSTRAP_GROUP: &str = "bootstrap_etcd";
 pub const CLIENT_GROUPS: [&str; 3] = ["masters", "kube_control_plane", "etcd_clients"];
 
@@ -22,6 +23,8 @@ pub struct Groups<'a> {
     pub broken: BTreeSet<&'a str>,
     pub leaving: BTreeSet<&'a str>,
     pub bootstrap: BTreeSet<&'a str>,
+    /// The hosts that are only in `[spare_etcd]`.
+    pub spares: BTreeSet<&'a str>,
     pub clients: BTreeSet<&'a str>,
     /// The hosts that are in no group, and are not wanted.
     pub overlooked: BTreeSet<&'a str>,
@@ -41,6 +44,7 @@ impl<'a> Groups<'a> {
         Self {
             broken: inventory.hosts_in(BROKEN_GROUP),
             bootstrap: inventory.hosts_in(BOOTSTRAP_GROUP),
+            spares: &(&inventory.hosts_in(SPARE_GROUP) - &wanted) - &(&leaving | &inventory.hosts_in(BOOTSTRAP_GROUP)),
             clients: hosts_in_any(CLIENT_GROUPS),
             wanted,
             established,
@@ -58,13 +62,14 @@ impl<'a> Groups<'a> {
             broken: &self.broken & hosts,
             leaving: &self.leaving & hosts,
             bootstrap: &self.bootstrap & hosts,
+            spares: &self.spares & hosts,
             clients: &self.clients & hosts,
             overlooked: self.overlooked.clone(),
         }
     }
 
     pub fn etcd_hosts(&self) -> BTreeSet<&'a str> {
-        &(&self.wanted | &self.leaving) | &self.bootstrap
+        &(&self.wanted | &self.leaving) | &(&self.bootstrap | &self.spares)
     }
 
     /// Whether any host is listed as a present member, even as one that is broken or is to leave.
@@ -79,7 +84,7 @@ pub fn subgroups(inventory: &Inventory) -> Vec<(&str, BTreeSet<&str>)> {
 }
 
 pub fn misspelt_groups(inventory: &Inventory) -> Vec<Problem> {
-    let known = [&ESTABLISHED_GROUPS[..], &[NEW_GROUP, LEAVING_GROUP, BOOTSTRAP_GROUP]].concat();
+    let known = [&ESTABLISHED_GROUPS[..], &[NEW_GROUP, LEAVING_GROUP, BOOTSTRAP_GROUP, SPARE_GROUP]].concat();
     let warning = |name: &str| {
         let reversed = known.iter().copied().find(|group| group.rsplit('_').eq(name.split(['_', '-'])));
         let guess = near_miss(name, known.iter().copied()).or(reversed).filter(|guess| *guess != name)?;

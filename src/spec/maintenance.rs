@@ -5,7 +5,10 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Maintenance {
     Restart,
-    Defrag,
+    Defrag {
+        /// Whether the history is discarded first, even without a NOSPACE alarm.
+        compacts: bool,
+    },
     /// Renews the certificates that expire within the given time, or all of them if it is `None`.
     Renew(Option<Duration>),
     RotateCa,

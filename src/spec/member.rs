@@ -27,6 +27,8 @@ pub struct MemberSpec {
     pub is_broken: bool,
     /// Whether this is the bootstrap host, which starts a new cluster alone and leaves when the others are healthy.
     pub is_bootstrap: bool,
+    /// Whether the host is in `[spare_etcd]`. It counts as leaving, unless it stands in for a host that is down.
+    pub is_spare: bool,
     /// The child group of `[etcd]` that the host is in, if any.
     pub subgroup: Option<String>,
     pub runtime: Option<RuntimeSpec>,
@@ -65,6 +67,7 @@ impl MemberSpec {
             is_only_new,
             is_broken: false,
             is_bootstrap: false,
+            is_spare: false,
             subgroup: None,
             ports_of_other_clusters: Vec::new(),
             insists_on_runtime: runtime.is_some(),

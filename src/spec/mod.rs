@@ -1,6 +1,7 @@
 //! Turns an inventory's variables into a typed `ClusterSpec` for each cluster, and reports all mistakes at once.
 
 mod archive;
+mod autopilot;
 mod backup;
 mod bootstrap;
 mod certificates;
@@ -29,6 +30,7 @@ mod variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use self::autopilot::AutopilotSpec;
 pub use self::backup::{BackupSpec, Keep, Location, Recipient};
 pub use self::bootstrap::{Bootstrap, Content, SiteFile};
 pub use self::certificates::{SuppliedAuthority, SuppliedCertificates};
@@ -43,6 +45,7 @@ pub use self::observe_options::{DataCheck, ObserveOptions};
 pub use self::only_skip::OperationFilter;
 pub use self::pdb::PdbSpec;
 use self::reader::Reader;
+pub use self::reader::parse_duration;
 pub use self::root_login::RootCredentials;
 pub use self::run_options::{Goal, RunOptions};
 pub use self::run_state::RunState;
@@ -81,6 +84,7 @@ pub struct ClusterSpec {
     pub root: RootCredentials,
     pub auth: AuthSpec,
     pub backup: Option<BackupSpec>,
+    pub autopilot: AutopilotSpec,
     pub is_unmanaged: bool,
     pub warnings: Vec<Problem>,
 }
@@ -170,6 +174,10 @@ fn read_spec(inventory: &Arc<Inventory>, name: &ClusterName, groups: &Groups<'_>
     for scope in scopes_within_limit(inventory, &groups.leaving) {
         spec.leaving.insert(scope.host().to_owned(), MemberSpec::read(&mut reader, &scope, false));
     }
+    for scope in scopes_within_limit(inventory, &groups.spares) {
+        let spare = MemberSpec { is_spare: true, ..MemberSpec::read(&mut reader, &scope, true) };
+        spec.leaving.insert(scope.host().to_owned(), spare);
+    }
     spec.read_bootstrap(&mut reader, inventory, groups, &scopes);
     for (name, _) in spec.hosts().filter(|(name, _)| !is_host_name(name)) {
         let problem = Problem::new(format!("`{name}` is not a valid name for an etcd host"));
@@ -189,6 +197,7 @@ fn read_spec(inventory: &Arc<Inventory>, name: &ClusterName, groups: &Groups<'_>
     spec.tls = reader.shared(&scopes, variables::TLS, reader::boolean);
     spec.authority = SuppliedAuthority::read(&mut reader, &scopes);
     spec.backup = BackupSpec::read(&mut reader, &scopes, name);
+    spec.autopilot = AutopilotSpec::read(&mut reader, &scopes);
     spec.root = RootCredentials::read(&mut reader, &scopes);
     spec.auth = AuthSpec::read(&mut reader, &scopes, &spec.root);
     for (host, user) in spec.clients.iter().filter_map(|(host, client)| Some((host, client.user.as_ref()?))) {

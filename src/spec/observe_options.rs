@@ -20,7 +20,7 @@ impl ObserveOptions {
     pub fn for_plan(maintenance: Option<Maintenance>) -> Self {
         Self {
             inspects_all: false,
-            reads_metrics: maintenance == Some(Maintenance::Defrag),
+            reads_metrics: matches!(maintenance, Some(Maintenance::Defrag { .. })),
             reads_databases: true,
             looks_for_copies: true,
             data_check: if maintenance.is_none() { DataCheck::BeforeChanges } else { DataCheck::Never },

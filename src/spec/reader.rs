@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::variables::Names;
 use crate::address::Address;
@@ -145,6 +146,13 @@ pub fn boolean(value: &Value) -> Result<bool> {
 
 pub fn port(value: &Value) -> Result<u16> {
     parsed(value, "a port from 1 to 65535", |text| text.parse().ok().filter(|port| *port != 0))
+}
+
+/// Parses a time such as `90s` or `1h 30m`. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    const LONGEST: Duration = Duration::from_secs(20 * 365 * 86_400);
+    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    parsed.ok().filter(|duration| *duration <= LONGEST)
 }
 
 pub fn address(value: &Value) -> Result<Address> {

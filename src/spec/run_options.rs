@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Maintenance, OperationFilter, SnapshotFile, SuppliedAuthority};
+use crate::model::Repair;
 
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
@@ -29,6 +30,8 @@ pub struct RunOptions {
     /// Whether this is an events cluster, and the same command takes its main cluster first. The certificates that the
     /// two share are then left to that one.
     pub follows_main_cluster: bool,
+    /// The one repair that autopilot allows this run to make.
+    pub repair: Option<Repair>,
     pub goal: Goal,
     /// The maintenance command, if any. It is planned instead of `goal`.
     pub maintenance: Option<Maintenance>,

@@ -66,6 +66,8 @@ variables! {
     BACKUP_IDENTITY_FILE = "etcd_backup_identity_file";
     BACKUP_ENCRYPT = "etcd_backup_encrypt";
     BACKUP_KEEP = "etcd_backup_keep";
+    AUTOPILOT_GRACE = "etcd_autopilot_grace";
+    AUTOPILOT_NOTIFY_COMMAND = "etcd_autopilot_notify_command";
     GUARD_IMAGE = "etcd_guard_image";
     GUARD_NAMESPACE = "etcd_guard_namespace";
     GUARD_NODE = "etcd_guard_node";

@@ -46,7 +46,7 @@ fn run_options_of(arguments: &str) -> RunOptions {
     match arguments {
         "" => RunOptions::default(),
         "--new-ca" => RunOptions { new_ca: true, ..RunOptions::default() },
-        "defrag" => maintenance(Maintenance::Defrag),
+        "defrag" => maintenance(Maintenance::Defrag { compacts: false }),
         "rotate-certs" => maintenance(Maintenance::Renew(None)),
         "--bootstrap" => RunOptions { bootstrap: true, ..RunOptions::default() },
         "recover --assume-dead h2,h3" => {

@@ -22,11 +22,11 @@ fn machines_of(cluster: usize) -> [String; 3] {
     [1, 2, 3].map(|member| format!("h{}", cluster % 3 * 3 + member))
 }
 
-/// The lab has only nine machines, so each stands for ten hosts.
-pub fn status() {
+/// Starts clusters of three, and lists them. The lab has only nine machines, so each stands for several hosts.
+pub fn many_clusters(count: usize) -> Lab {
     let lab = Lab::boot(MACHINES);
     let (mut inventory, mut logins) = ("[all:vars]\nansible_user=root\n[etcd]\n".to_owned(), String::new());
-    for cluster in 0..CLUSTERS {
+    for cluster in 0..count {
         let (ssh, client, peer) = (2200 + cluster, 3000 + cluster, 4000 + cluster);
         let peers = machines_of(cluster).map(|host| format!("{host}=http://{}:{peer}", ip(&host))).join(",");
         for host in machines_of(cluster) {
@@ -49,7 +49,11 @@ pub fn status() {
     lab.write("hosts", &inventory);
     lab.write("logins", &logins);
     eventually("every cluster is healthy", || lab.scaleup("status").succeeded());
+    lab
+}
 
+pub fn status() {
+    let lab = many_clusters(CLUSTERS);
     heading("Looking at 30 clusters of three");
     let [logins, status] = side_by_side(&lab, ["xargs -P 90 -L 1 ssh <logins", &Lab::scaleup_line("status")]);
     let (logins, status) = (row("90 `ssh host true`", &logins), row("status", &status));

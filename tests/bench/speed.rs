@@ -5,6 +5,7 @@
 #[path = "../hosts/support/mod.rs"]
 mod support;
 
+mod autopilot;
 mod backup;
 mod baselines;
 mod bulk;
@@ -13,7 +14,7 @@ mod growth;
 mod measure;
 mod read_only;
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 9] = [
     ("grow", growth::grow_and_replace),
     ("convert", growth::convert),
     ("look", read_only::at_members),
@@ -21,6 +22,8 @@ const BENCHMARKS: [(&str, fn()); 7] = [
     ("clusters", clusters::status),
     ("bulk", bulk::snapshot_and_join),
     ("backup", backup::backup_follow_and_export),
+    ("repair", autopilot::repair),
+    ("idle", autopilot::idle),
 ];
 
 fn main() {

@@ -6,6 +6,7 @@ mod support;
 
 mod addresses;
 mod auth;
+mod autopilot;
 mod backup;
 mod clients;
 mod clusters;
@@ -20,5 +21,6 @@ mod recovery;
 mod remedies;
 mod rolling;
 mod run;
+mod space;
 mod ssh;
 mod tls;

@@ -126,7 +126,7 @@ impl Invocation<'_> {
             shows_diffs: self.options.diff,
             wait: self.changes.wait.unwrap_or(DEFAULT_WAIT),
             own_holds: super::guard::own_holds(),
-            shown: None.into(),
+            ..Policy::default()
         }
     }
 

@@ -6,7 +6,7 @@ mod list;
 pub mod restore;
 pub mod restore_keys;
 pub mod save;
-mod verify;
+pub mod verify;
 
 use std::time::Duration;
 
@@ -102,7 +102,7 @@ fn skip_clusters_without_a_store(selection: &mut Selection) {
 }
 
 /// Saves a snapshot, and then every change until it is interrupted.
-async fn save_and_follow(
+pub(super) async fn save_and_follow(
     spec: &ClusterSpec,
     connections: &Connections,
     report: &Report,

@@ -36,6 +36,8 @@ pub struct Change {
     pub key: Vec<u8>,
     pub value: Vec<u8>,
     pub lease: i64,
+    /// How many times the key has been written since it was created. It is 0 for a delete.
+    pub(super) version: i64,
     /// Whether the revisions inside the record agree with the revision that it is stored under.
     pub(super) is_coherent: bool,
     pub(super) stored: Entry,
@@ -69,7 +71,8 @@ impl Change {
             || record.mod_revision == revision
                 && (1..=revision).contains(&record.create_revision)
                 && record.version > 0;
-        Ok(Self { revision, is_delete, key: record.key, value: record.value, lease: record.lease, is_coherent, stored })
+        let KeyValue { key, value, lease, version, .. } = record;
+        Ok(Self { revision, is_delete, key, value, lease, version, is_coherent, stored })
     }
 }
 

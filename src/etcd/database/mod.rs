@@ -12,6 +12,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod usage;
 mod writer;
 
 use std::fs::File;
@@ -24,6 +25,7 @@ pub use self::revision::{Event, ExtendedDatabase, Revision, RevisionFile};
 pub use self::rewrite::{Rewrite, ttl_to_grant};
 pub use self::summary::Summary;
 use self::tree::{Bucket, Cursor};
+pub use self::usage::{Amounts, Groups, TopKeys, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {

@@ -234,6 +234,10 @@ struct MetricsV1 {
     db_used_bytes: Option<u64>,
     wal_sync_seconds: Option<f64>,
     commit_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    compacted: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    compacted_at: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize)]

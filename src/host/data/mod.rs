@@ -3,7 +3,9 @@
 mod folders;
 pub mod read;
 pub mod scratch_etcd;
+pub mod set_aside_list;
 pub mod storage;
+mod sync_time;
 
 use std::time::{Duration, UNIX_EPOCH};
 

@@ -3,6 +3,7 @@
 pub mod holds;
 pub mod lock_holder;
 pub mod rolling;
+pub mod tries;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -3,6 +3,7 @@
 mod auth;
 mod connect;
 mod copied_configs;
+mod cut_off;
 mod data_checks;
 pub mod status;
 pub mod stored_addresses;

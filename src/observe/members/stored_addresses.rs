@@ -87,6 +87,38 @@ impl ConnectedCluster {
         }
     }
 
+    /// Takes hosts that have lost their addresses for copies, if the members that the inventory doesn't list still run. Their
+    /// own originals may just be stopped.
+    pub async fn probe_unlisted_members(&mut self, connections: &Connections) {
+        let Ok(cluster) = &self.observation.cluster else { return };
+        let is_silent = |found: &AtStoredAddress| *found == AtStoredAddress::Nothing;
+        let is_at_home = |observed: &ObservedMember| {
+            self.is_at_its_address(observed) || observed.host.is_some() && observed.is_healthy()
+        };
+        if !cluster.stored_addresses.values().any(is_silent) || cluster.members.iter().any(is_at_home) {
+            return;
+        }
+        let unlisted =
+            cluster.members.iter().filter(|observed| observed.host.is_none()).map(|observed| &observed.member);
+        let mut urls: Vec<Url> =
+            unlisted.flat_map(|member| [member.routable_peer_url(), member.routable_client_url()]).flatten().collect();
+        urls.retain(|url| self.observation.known_hosts().all(|(_, facts)| !facts.owns(&url.address)));
+        let visits =
+            self.hosts.iter().chain(&self.client_hosts).filter(|_| !urls.is_empty()).map(async |(name, from)| {
+                let dials = urls.iter().map(|url| from.network.dial_within(&url.address, url.port, PROBE_DEADLINE));
+                connections.visit(name, join_all(dials)).await.iter().any(Result::is_ok)
+            });
+        if join_all(visits).await.contains(&true)
+            && let Ok(cluster) = &mut self.observation.cluster
+        {
+            cluster
+                .stored_addresses
+                .values_mut()
+                .filter(|found| is_silent(found))
+                .for_each(|found| *found = AtStoredAddress::Original);
+        }
+    }
+
     /// Returns `None` if the member has no stored address, or if no host that was observed holds its data.
     fn suspect<'a>(
         &'a self,

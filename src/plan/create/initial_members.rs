@@ -11,6 +11,10 @@ use crate::plan::preflight::cluster::refuse_duplicates;
 use crate::plan::recovery::saved_settings::{check_clients_as_saved, saved_cluster_file, settings_as_saved};
 use crate::plan::tls::policy::Security;
 use crate::plan::{MemberConfig, Operation, Plan};
+use crate::spec::{Goal, MemberSpec};
+
+/// Left alone, etcd keeps every revision until its database is full. etcd 3.2 takes only a number of hours here.
+const HOURS_OF_HISTORY: &str = "24";
 
 /// Returns the etcd version that the inventory states for one of `hosts`. Failing that, it returns the version
 /// saved with the snapshot, and then the oldest one installed on any listed host.
@@ -34,6 +38,13 @@ pub fn plan_initial_members<'a>(
     let host = *hosts.first()?;
     let mut unit = Unit { settings: settings_as_saved(inputs, findings, version), ..Unit::default() };
     unit.settings.set("data-dir", DEFAULT_DATA_DIR);
+    // A restored cluster compacts as the saved one did.
+    let says_how_to_compact =
+        |host: &MemberSpec| host.settings.iter().any(|(key, _)| key.starts_with("auto-compaction-"));
+    if matches!(inputs.spec.run_options.goal, Goal::Converge) && !inputs.spec.members.values().any(says_how_to_compact)
+    {
+        unit.settings.set("auto-compaction-retention", HOURS_OF_HISTORY);
+    }
     let instance = EtcdInstance { unit: Some(unit), process: None };
     let observed = ObservedMember::on_no_host();
     let new_member =

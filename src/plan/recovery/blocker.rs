@@ -150,7 +150,7 @@ impl RecoveryBlocker {
                     format!("the data on {} is a copy from a cluster that still runs", enumerated(hosts())),
                     &format!("{way_on}{for_nat}"),
                 )
-                .evidence(copies.iter().map(|(host, old)| format!("{host}: its original answers at {old}")))
+                .evidence(copies.iter().map(|(host, old)| format!("{host}: its original is at {old}")))
             }
             Self::NoVersion => anywhere(
                 "no host shows which etcd version to restore into".into(),

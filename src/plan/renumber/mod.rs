@@ -9,7 +9,7 @@ pub mod without_quorum;
 
 use self::config::choose_destinations;
 use self::moved::{MovedHost, moved_members};
-use self::operations::{operations_for, require_routes};
+use self::operations::{operations_for, require_routes, warn_of_old_addresses};
 use crate::model::{AtStoredAddress, Observation, ObservedMember};
 use crate::plan::findings::Findings;
 use crate::plan::inputs::Inputs;
@@ -45,6 +45,7 @@ pub(super) fn plan_moves(spec: &ClusterSpec, observation: &Observation) -> Optio
     refuse_authentication(inputs, &mut findings);
     let plan = choose_destinations(inputs, &mut findings, moved).map(|moves| {
         require_routes(inputs, &mut findings, &moves);
+        warn_of_old_addresses(inputs, &mut findings, &moves);
         let operations = operations_for(inputs, &mut findings, &moves, are_all_healthy);
         let (signers, voters_after) = (signers_of(inputs, &operations), cluster.voters().count());
         let plan = Plan { operations, signers, voters_after, ..Plan::default() };

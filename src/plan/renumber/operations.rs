@@ -12,6 +12,7 @@ use crate::plan::membership::classify::CurrentMember;
 use crate::plan::rolling::step::checked_roll;
 use crate::plan::rolling::{may_be_rolled, wanted_members};
 use crate::plan::{Operation, Roll};
+use crate::problem::Problem;
 use crate::spec::Purpose;
 
 /// One member's move to a new address. Playbooks see the field names, and those of `roll`, so they are public.
@@ -47,6 +48,18 @@ pub fn require_routes(inputs: &Inputs<'_>, findings: &mut Findings, moves: &[Mov
                 findings.refuse_update(one.moved.host.name, cause, "Correct that, or the address in the inventory.");
             }
         }
+    }
+}
+
+/// A host that keeps its old address may go on connecting from it. If that address is removed, such connections hang for
+/// minutes, so the hosts must not all lose theirs at once.
+pub fn warn_of_old_addresses(inputs: &Inputs<'_>, findings: &mut Findings, moves: &[Move<'_>]) {
+    let keeps_old_address =
+        |one: &Move<'_>| !one.moved.keeps_stored_url && one.moved.host.facts.owns(&one.moved.stored.address);
+    if inputs.cluster.members.len() > 1 && moves.iter().any(keeps_old_address) {
+        findings.warn(Problem::new("after the move, etcd may still connect from the hosts' old addresses").remedy(
+            "Remove those from one host at a time, with `scaleup guard HOST -- COMMAND`. Have COMMAND restart etcd too.",
+        ));
     }
 }
 

@@ -39,7 +39,7 @@ pub fn reclaimable(facts: &HostFacts) -> Option<(u64, bool)> {
     Some((gain, gain >= LEAST_GAIN_BYTES.max(size / 10)))
 }
 
-pub fn plan_defrag(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Plan> {
+pub fn plan_defrag(inputs: &Inputs<'_>, findings: &mut Findings, compacts: bool) -> Option<Plan> {
     require_all_healthy(inputs, findings);
     match &inputs.cluster.alarms {
         None => findings.warn(
@@ -57,15 +57,16 @@ pub fn plan_defrag(inputs: &Inputs<'_>, findings: &mut Findings) -> Option<Plan>
         Some(_) => {}
     }
     let (is_full, mut members) = (inputs.cluster.has_alarm(Alarm::NoSpace), wanted_members(inputs));
+    let compacts = compacts || is_full;
     members.retain(|member| !inputs.spec.run_options.outside_limit.contains(member.host.name));
     let mut operations: Vec<Operation> =
-        members.iter().filter_map(|member| plan_member_defrag(inputs, findings, member, is_full)).collect();
+        members.iter().filter_map(|member| plan_member_defrag(inputs, findings, member, compacts)).collect();
     if restart_pauses_writes(inputs) && !operations.is_empty() {
         require_room_for_snapshots(inputs, findings, operations.len());
     }
-    if let Some(config) = operations.first().filter(|_| is_full).map(|operation| operation.config().clone()) {
+    if let Some(config) = operations.first().filter(|_| compacts).map(|operation| operation.config().clone()) {
         operations.insert(0, Operation::Compact(HostOnly { config: config.clone() }));
-        operations.push(Operation::Disarm(Disarming { config, alarm: Alarm::NoSpace }));
+        operations.extend(is_full.then_some(Operation::Disarm(Disarming { config, alarm: Alarm::NoSpace })));
     }
     Some(Plan { operations, ..Plan::default() })
 }
@@ -74,10 +75,10 @@ fn plan_member_defrag(
     inputs: &Inputs<'_>,
     findings: &mut Findings,
     member: &CurrentMember<'_>,
-    is_full: bool,
+    compacts: bool,
 ) -> Option<Operation> {
     let (facts, db_bytes) = (member.host.facts, member.observed.status()?.db_bytes);
-    let gain = reclaimable(facts).filter(|_| !is_full);
+    let gain = reclaimable(facts).filter(|_| !compacts);
     if let Some((gain, false)) = gain {
         findings.warn(
             Problem::new(format!("skipped: defragmenting would free only {} of {}", bytes(gain), bytes(db_bytes)))

@@ -52,7 +52,7 @@ pub(super) fn plan_unfinished_roll_or_maintenance(spec: &ClusterSpec, observatio
         (None, None) if findings.blockers.is_empty() => return None,
         (None, None) => None,
         (None, Some(Maintenance::Restart)) => plan_restarts(inputs, &mut findings),
-        (None, Some(Maintenance::Defrag)) => plan_defrag(inputs, &mut findings),
+        (None, Some(Maintenance::Defrag { compacts })) => plan_defrag(inputs, &mut findings, compacts),
         (None, Some(Maintenance::Renew(within))) => plan_renewal(inputs, &mut findings, within),
         (None, Some(maintenance @ (Maintenance::RotateCa | Maintenance::DropOldCa))) => {
             plan_ca_rotation(inputs, &mut findings, maintenance == Maintenance::DropOldCa)

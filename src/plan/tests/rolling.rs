@@ -46,9 +46,10 @@ impl State {
     fn plan(&self) -> Result<Plan, Vec<Blocker>> {
         let (mut spec, next) = (self.model.spec(), self.model.version().parse::<Version>().unwrap().next_series());
         let next = if self.model.has_learners { Version::new(5, 33) } else { next };
-        spec.run_options.maintenance = [(Aim::Restart, Maintenance::Restart), (Aim::Defrag, Maintenance::Defrag)]
-            .into_iter()
-            .find_map(|(aim, maintenance)| (aim == self.aim).then_some(maintenance));
+        spec.run_options.maintenance =
+            [(Aim::Restart, Maintenance::Restart), (Aim::Defrag, Maintenance::Defrag { compacts: false })]
+                .into_iter()
+                .find_map(|(aim, maintenance)| (aim == self.aim).then_some(maintenance));
         for host in spec.members.values_mut() {
             host.version = (self.aim == Aim::Upgrade).then_some(next);
             host.settings = (self.aim == Aim::Setting).then(|| ("max-wals".into(), "9".into())).into_iter().collect();

@@ -6,9 +6,10 @@ mod prometheus;
 use console::style;
 use serde::Serialize;
 
-pub(super) use self::prometheus::metrics;
+pub(super) use self::prometheus::{NamedStatus, family, metrics};
 use super::backup::status_line;
 use super::guard::HoldStatus;
+use super::set_aside::{self, SetAside};
 use super::text;
 use super::text::printable;
 use crate::backup::BackupStatus;
@@ -47,6 +48,8 @@ pub struct Status {
     verification: Option<Comparison>,
     /// This is null if the inventory names no backup store.
     backup: Option<BackupStatus>,
+    /// What scaleup has set aside on each etcd host that could be read.
+    pub set_aside: SetAside,
     pub warnings: Vec<Problem>,
 }
 
@@ -113,6 +116,7 @@ impl Status {
             downgrade_target: cluster.downgrade_target().map(Version::series),
             holds: Holds::of(observation).active.iter().map(HoldStatus::of).collect(),
             backup: None,
+            set_aside: SetAside::new(),
             alarms,
             members,
         }
@@ -174,8 +178,9 @@ impl Status {
         let downgrade = self.downgrade_target.as_ref().map(|series| format!("\nDowngrade: under way to {series}."));
         let downgrade = downgrade.unwrap_or_default();
         let backup: String = self.backup.iter().map(|backup| format!("\n{}", status_line(backup, self.now))).collect();
+        let set_aside = set_aside::status_line(&self.set_aside).map(|line| format!("\n{line}")).unwrap_or_default();
         format!(
-            "{}\n\n{}{}\n\nAlarms: {alarms}.{data}{downgrade}{backup}{holds}",
+            "{}\n\n{}{}\n\nAlarms: {alarms}.{data}{downgrade}{backup}{set_aside}{holds}",
             style(&self.headline).bold(),
             text::table(&rows).join("\n"),
             clients::human(&self.clients, self.now)

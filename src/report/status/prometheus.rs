@@ -4,6 +4,7 @@ use super::{MemberStatus, Status};
 use crate::backup::BackupStatus;
 use crate::etcd::Alarm;
 use crate::plan::ClientStatus;
+use crate::report::set_aside::size_of;
 use crate::spec::ClusterName;
 use crate::wording::joined;
 
@@ -67,14 +68,14 @@ const OF_CLIENT: [Gauge<ClientStatus>; 4] = [
 type Sample = (Vec<(&'static str, String)>, f64);
 
 /// A cluster's name, if the metrics give it, and its status, if a cluster was found.
-type NamedStatus<'a> = (Option<&'a ClusterName>, Option<&'a Status>);
+pub type NamedStatus<'a> = (Option<&'a ClusterName>, Option<&'a Status>);
 
 /// Formats one metric for all clusters, since the format allows no other metric in between.
-fn family(
+pub fn family<T: Copy>(
     name: &str,
     help: &str,
-    clusters: &[NamedStatus<'_>],
-    samples: impl Fn(Option<&Status>) -> Vec<Sample>,
+    clusters: &[(Option<&ClusterName>, T)],
+    samples: impl Fn(T) -> Vec<Sample>,
 ) -> String {
     let mut lines = String::new();
     for (cluster, status) in clusters {
@@ -88,7 +89,8 @@ fn family(
     if lines.is_empty() {
         lines
     } else {
-        format!("# HELP scaleup_{name} {help}.\n# TYPE scaleup_{name} gauge\n{lines}")
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        format!("# HELP scaleup_{name} {help}.\n# TYPE scaleup_{name} {kind}\n{lines}")
     }
 }
 
@@ -128,6 +130,10 @@ pub fn metrics(clusters: &[NamedStatus<'_>], now: i64) -> String {
         let sample =
             |kind: Alarm| Some((vec![("alarm", kind.to_string())], flag(status?.alarms.as_ref()?.contains(&kind))?));
         [Alarm::NoSpace, Alarm::Corrupt].into_iter().filter_map(sample).collect()
+    });
+    text += &family("set_aside_bytes", "The size of what scaleup has set aside on the host", clusters, |status| {
+        let hosts = status.iter().flat_map(|status| &status.set_aside);
+        hosts.map(|(host, items)| (vec![("host", host.clone())], size_of(items) as f64)).collect()
     });
     for (name, help, value) in OF_BACKUP {
         text += &family(&format!("backup_{name}"), help, clusters, |status| {

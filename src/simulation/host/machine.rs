@@ -35,6 +35,8 @@ pub struct Machine {
     /// An address on another network. The host listens there, but connects from `address`.
     pub second_address: Option<IpAddr>,
     pub is_on: bool,
+    /// Hosts reach each other only on the same side of a partition. The operator's machine is on side 0.
+    pub side: u8,
     pub boot: u32,
     pub files: BTreeMap<String, File>,
     /// Each data folder that holds a member's data.
@@ -62,6 +64,7 @@ impl Machine {
             address: [192, 0, 2, number].into(),
             second_address: None,
             is_on: true,
+            side: 0,
             boot: 0,
             files: BTreeMap::new(),
             data: BTreeMap::new(),
@@ -83,6 +86,10 @@ impl Machine {
 
     pub fn has_address(&self, url: &Url) -> bool {
         self.addresses().any(|own| url.address.ip() == Some(own))
+    }
+
+    pub fn is_reached_by_ssh(&self) -> bool {
+        self.is_on && self.side == 0
     }
 
     pub fn lose_power(&mut self) {

@@ -67,6 +67,7 @@ impl World {
             // These deal with what is not simulated: permissions, firewalls, names, sockets and the size of the data.
             "create_user.sh" | "fix_permissions.sh" | "provide_folders.sh" | "find_firewall.sh" | "resolve.sh" => {}
             "nameservers.sh" | "sockets.sh" | "close_peer_sockets.sh" | "catch_up_progress.sh" => {}
+            "time_syncs.sh" => {}
             _ => panic!("the simulation doesn't know the script {name}"),
         }
         Ok(output.0)

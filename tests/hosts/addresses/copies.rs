@@ -135,6 +135,21 @@ fn the_originals_clients_are_left_alone_if_it_has_new_ids_or_the_copies_have_no_
 }
 
 #[test]
+fn a_copy_is_recognised_by_the_other_members_while_its_own_original_is_stopped() {
+    let lab = original_and_copy("");
+    lab.start_master("h2", &Lab::endpoints("h1 h2"));
+    lab.stop_etcd("h1");
+    lab.list_as_root("h4");
+    lab.add_group("masters", "h2");
+    let before = lab.file_on("h2", MASTER_CONFIG);
+
+    lab.scaleup("recover --yes").exits(0).says("The original and its clients are left alone");
+
+    lab.assert_voters("h4=h1");
+    assert_eq!(lab.file_on("h2", MASTER_CONFIG), before);
+}
+
+#[test]
 fn two_etcds_on_loopback_have_the_same_id_and_still_share_no_backups() {
     let lab = Lab::boot("h1 h2");
     ["h1", "h2"].into_iter().for_each(|host| lab.seed_out_of_the_box(host, Deb, ETCD));

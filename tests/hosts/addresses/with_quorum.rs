@@ -155,3 +155,30 @@ fn a_member_that_is_only_switched_off_is_waited_for_rather_than_recovered_from()
 
     lab.scaleup("--yes").exits(3).says("Bring h2 back");
 }
+
+#[test]
+fn old_addresses_on_the_same_network_are_removed_one_at_a_time_as_advised() {
+    let lab = Lab::for_guards(ALL, ETCD, "");
+    let new_ip = |host: &str| format!("10.77.0.4{}", &host[1..]);
+    for host in ALL.split(' ') {
+        let promote = "echo 1 >/proc/sys/net/ipv4/conf/eth0/promote_secondaries";
+        lab.call(&["near", host, "sh", "-ec", &format!("{promote}; ip address add {}/24 dev eth0", new_ip(host))])
+            .exits(0);
+    }
+    let line = |host: &str| {
+        format!("{host} ip={0} ansible_host={0} ansible_ssh_common_args='-o HostKeyAlias={host}'", new_ip(host))
+    };
+    lab.list_as_root(&ALL.split(' ').map(line).collect::<Vec<_>>().join(", "));
+    lab.scaleup("--yes").exits(0).says("Remove those from one host at a time");
+    let endpoints: Vec<String> = ALL.split(' ').map(|host| format!("https://{}:2379", new_ip(host))).collect();
+    let writer = lab.start_writer(&["run"], &endpoints, None);
+
+    for host in ALL.split(' ') {
+        let remove = format!("$LAB_INSIDE near {host} ip address delete {}/24 dev eth0", ip(host));
+        lab.guard(&format!("{host} -- sh -ec '{remove}; $LAB_INSIDE on {host} systemctl restart etcd'")).exits(0);
+        writer.await_more();
+    }
+
+    writer.stop().assert_kept_at("h1", &endpoints[0]);
+    lab.sh(&format!("{} endpoint health", Lab::etcdctl_line(&endpoints.join(",")))).exits(0);
+}

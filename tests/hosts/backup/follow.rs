@@ -12,7 +12,7 @@ fn assert_one_unbroken_chain(lab: &Lab, host: &str) {
     lab.assert_exports(&export_line(""), ETCD, &lab.contents(host, revision), 0);
 }
 
-fn source_of(follower: &Follower<'_>) -> String {
+fn source_of(follower: &Daemon<'_>) -> String {
     follower.log().rsplit_once(", from ").unwrap().1[..2].to_owned()
 }
 

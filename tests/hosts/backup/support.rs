@@ -17,19 +17,8 @@ pub struct Contents {
     pub keys: Value,
 }
 
-pub struct Follower<'a> {
-    lab: &'a Lab,
-    name: &'a str,
-    process: Background,
-}
-
 pub fn tool(name: &str) -> String {
     cache().join("share/backup").join(name).display().to_string()
-}
-
-/// Returns a script that stops a background script whose PID is in `NAME.pid`.
-pub fn signal(name: &str, signal: &str) -> String {
-    format!("kill -{signal} $(cat {name}.pid)")
 }
 
 impl Lab {
@@ -44,13 +33,8 @@ impl Lab {
     }
 
     /// Starts `backup --follow`, after the shell commands in `environment`. Its output goes to `NAME.log`.
-    pub fn follow<'a>(&'a self, name: &'a str, environment: &str) -> Follower<'a> {
-        self.write(&format!("{name}.log"), "");
-        let command = Self::scaleup_line("backup --follow");
-        // It runs in a subshell, because nsenter stops itself for good when its own child gets SIGSTOP.
-        let script = format!("{environment}\n(echo $BASHPID >{name}.pid; exec {command} >{name}.log 2>&1); exit");
-        let process = self.in_background(&script);
-        let follower = Follower { lab: self, name, process };
+    pub fn follow<'a>(&'a self, name: &'a str, environment: &str) -> Daemon<'a> {
+        let follower = self.start_daemon(name, environment, "backup --follow");
         follower.await_saying("Saving every change");
         follower
     }
@@ -139,43 +123,4 @@ impl Lab {
 
 pub fn export_line(arguments: &str) -> String {
     Lab::scaleup_line(&format!("backup export export.db {arguments}"))
-}
-
-impl Follower<'_> {
-    pub fn log(&self) -> String {
-        self.lab.read(&format!("{}.log", self.name))
-    }
-
-    #[track_caller]
-    pub fn await_saying(&self, text: &str) {
-        let deadline = std::time::Instant::now() + std::time::Duration::from_secs(90);
-        while !self.log().contains(text) {
-            assert!(std::time::Instant::now() < deadline, "the follower never said `{text}`:\n{}", self.log());
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        }
-    }
-
-    pub fn signal(&self, name: &str) {
-        self.lab.sh(&signal(self.name, name)).exits(0);
-    }
-
-    pub fn kill(self) {
-        self.signal("KILL");
-        self.end();
-    }
-
-    /// Waits until it has exited.
-    pub fn end(self) -> CommandOutput {
-        self.process.end()
-    }
-
-    /// Stops it as systemd would, and returns all that it has said.
-    #[track_caller]
-    pub fn stop(self) -> String {
-        let (lab, name) = (self.lab, self.name);
-        self.signal("TERM");
-        let (ended, log) = (self.process.end(), lab.read(&format!("{name}.log")));
-        assert!(ended.succeeded() && log.contains("The changes are saved up to revision"), "{log}");
-        log
-    }
 }

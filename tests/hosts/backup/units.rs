@@ -7,25 +7,9 @@ use crate::support::*;
 fn the_shipped_units_back_up_follow_and_verify() {
     let lab = Lab::for_guards("h1", ETCD, "");
     lab.power_on("h2");
-    let (units, scaleup) = (concat!(env!("CARGO_MANIFEST_DIR"), "/docs/systemd"), env!("CARGO_BIN_EXE_scaleup"));
-    lab.sh(&format!("scp -q {scaleup} h2:/usr/bin/; scp -q {units}/* h2:/etc/systemd/system/")).exits(0);
-    lab.on("h2", "useradd --system --create-home --home-dir /var/lib/scaleup-backup scaleup");
-    let key = lab.on(
-        "h2",
-        &format!(
-            "runuser -u scaleup -- sh -ec 'cd; mkdir .ssh; ssh-keygen -q -t ed25519 -N \"\" -f .ssh/id_ed25519
-             ssh-keyscan {} >.ssh/known_hosts; cat .ssh/id_ed25519.pub'",
-            ip("h1")
-        ),
-    );
-    lab.on("h1", &format!("echo '{key}' >>/root/.ssh/authorized_keys"));
-    let inventory = format!(
-        "[etcd]\nh1 ansible_host={} ansible_user=root etcd_backup_to=/var/lib/scaleup-backup/store\n",
-        ip("h1")
-    );
-    lab.put("h2", "/etc/scaleup/hosts", &inventory);
+    lab.set_up_admin_machine("h2", "h1", "");
 
-    lab.on("h2", "systemctl daemon-reload; systemctl enable --now scaleup-backup.timer scaleup-backup-verify.timer");
+    lab.on("h2", "systemctl enable --now scaleup-backup.timer scaleup-backup-verify.timer");
     lab.on("h2", "systemctl start scaleup-backup.service; systemctl enable --now scaleup-backup-follow.service");
     let journal = || lab.on("h2", "journalctl -q -o cat -u 'scaleup-*'");
     eventually("the follower has started", || journal().contains("Saving every change"));

@@ -104,7 +104,7 @@ fn a_plan_that_the_cluster_has_outgrown_is_asked_about_again() {
     lab.add_group("old_etcd", "h3");
     let stop_another = "$LAB_INSIDE on h2 systemctl stop etcd";
 
-    let ran = during_the_question(&lab, "", stop_another, r"y\nn\n").exits(3).says("changed while scaleup was waiting");
+    let ran = during_the_question(&lab, "", stop_another, r"y\nn\n").exits(3).says("changed after its plan was shown");
     assert_eq!(ran.says("+ start").stdout.matches("Go ahead?").count(), 2);
     assert_eq!((lab.members("h1").len(), lab.runs_etcd("h2")), (3, false));
 }

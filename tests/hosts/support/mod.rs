@@ -1,10 +1,12 @@
 //! Helpers that the tests on lab hosts share: they boot a lab, set up a cluster, break it, and check the outcome.
 
 mod addresses;
+mod admin_machine;
 mod advice;
 mod assertions;
 mod break_cluster;
 mod clients;
+mod daemon;
 mod damage;
 mod events;
 mod guarding;
@@ -24,6 +26,7 @@ pub use self::addresses::{old_endpoint, old_ip};
 pub use self::advice::Followed;
 pub use self::break_cluster::CHECK_FOR_CORRUPTION;
 pub use self::clients::{MASTER_CONFIG, master_config};
+pub use self::daemon::{Daemon, signal};
 pub use self::damage::{MEMBER, numbered_value};
 pub use self::events::events_endpoint;
 pub use self::guarding::{Background, until_file};

@@ -9,10 +9,10 @@ use crate::engine::tasks::watch::watched;
 use std::time::Duration;
 
 use super::copy_layout;
-use crate::engine::Run;
 use crate::engine::operation_state::Start;
 use crate::engine::target::Target;
 use crate::engine::tasks::files;
+use crate::engine::{Event, Run};
 use crate::etcd::{Role, Url};
 use crate::gate::PollError;
 use crate::gate::StopReason;
@@ -22,6 +22,8 @@ use crate::model::TRIAL_FOLDER;
 use crate::problem::{Problem, Result};
 
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
+/// etcd's makers ask for a disk that syncs within this time.
+const LONGEST_SYNC: Duration = Duration::from_millis(10);
 
 pub fn folder(data_dir: &str) -> String {
     format!("{data_dir}/{TRIAL_FOLDER}")
@@ -37,6 +39,7 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
     }
 
     host.require_lasting_storage(&config.host_folders()).await?;
+    warn_of_a_slow_disk(run, target).await?;
 
     config.move_log_for_trial();
     config.data_dir = folder(&config.data_dir);
@@ -65,6 +68,20 @@ pub async fn start(run: &Run<'_>, target: &Target<'_>, source: &str) -> Result<b
         closed.map_or(Ok(true), |url| Err(PollError::not_yet(format!("etcd is not listening at {url}"))))
     });
     watched(target, listening).await
+}
+
+async fn warn_of_a_slow_disk(run: &Run<'_>, target: &Target<'_>) -> Result<()> {
+    let config = target.config;
+    let folder = config.settings.get("wal-dir").map_or_else(|| config.host_data_dir(), |log| config.host_path(log));
+    if let Some(time) = target.host.sync_time(&folder).await?.filter(|time| *time > LONGEST_SYNC) {
+        let (milliseconds, limit) = (time.as_millis(), LONGEST_SYNC.as_millis());
+        let cause =
+            format!("its disk is slow: a sync in {folder} takes {milliseconds} ms, and etcd needs under {limit} ms");
+        let remedy =
+            "It can still be a member, but writes may be slow, and elections frequent. Use a faster disk for etcd.";
+        run.inputs.listener.on_event(&Event::Warning(&Problem::new(cause).at(&target.host.name).remedy(remedy)));
+    }
+    Ok(())
 }
 
 pub async fn stop(run: &Run<'_>, target: &Target<'_>) -> Result<bool> {

@@ -13,12 +13,12 @@ use super::clusters::Selection;
 use super::{Exit, Stop, dry_exit};
 use crate::cli::{Options, Sources};
 use crate::host::{Connections, Host, Lock, SetAsideItem};
-use crate::model::{HostFacts, Observation};
+use crate::model::{EtcdInstance, HostFacts, Observation};
 use crate::observe::{ConnectedCluster, RaftWrites, observe_with_clients};
 use crate::problem::{Problem, Result};
 use crate::reconcile::Ending;
 use crate::report::{Report, SetAside};
-use crate::spec::ClusterSpec;
+use crate::spec::{Access, ClusterSpec};
 
 /// What may be deleted, and why the rest may not.
 #[derive(Default)]
@@ -125,15 +125,16 @@ impl Cleaner<'_> {
         });
         let all: Vec<ConnectedCluster> = self.report.looking(self.chosen.len(), try_join_all(observing)).await?;
         let (mut survey, mut machines, mut spared) = (Survey::default(), BTreeMap::new(), BTreeSet::new());
+        let mut spared_logins = BTreeSet::new();
         for ((spec, connections), connected) in self.clusters.iter().zip(&all) {
             let objection = objection_of(spec, &connected.observation);
-            for name in spec.accesses().into_keys() {
+            for (name, access) in spec.accesses() {
                 let as_member = connected.hosts.get(name).zip(connected.observation.host(name));
                 let is_chosen = self.chosen.contains(name.as_str());
                 match as_member.or_else(|| connected.client(name)) {
                     Some((_, facts)) if objection.is_some() => drop(spared.insert(&facts.basic_facts.system.boot)),
                     Some((host, facts)) if is_chosen => {
-                        machines.entry(&facts.basic_facts.system.boot).or_insert((host, facts, connections));
+                        machines.entry(&facts.basic_facts.system.boot).or_insert((host, facts, connections, access));
                     }
                     None if is_chosen && objection.is_none() => {
                         let problem = Problem::new("left out, because it can't be inspected").at(name);
@@ -144,10 +145,12 @@ impl Cleaner<'_> {
                     _ => {}
                 }
             }
+            // A machine that this cluster can't inspect may still be reached through another cluster.
+            spared_logins.extend(spec.accesses().into_values().filter(|_| objection.is_some()).map(Access::machine));
             survey.problems.extend(objection);
         }
-        machines.retain(|boot, _| !spared.contains(boot));
-        for (host, listed) in join_all(machines.into_values().map(async |(host, facts, connections)| {
+        machines.retain(|boot, (.., access)| !spared.contains(boot) && !spared_logins.contains(&access.machine()));
+        for (host, listed) in join_all(machines.into_values().map(async |(host, facts, connections, _)| {
             (host, connections.visit(&host.name, self.old_items(host, facts)).await)
         }))
         .await
@@ -168,14 +171,16 @@ impl Cleaner<'_> {
         let mut list = host.list_set_aside(&facts.basic_facts).await?;
         let latest = facts.basic_facts.system.clock.now.saturating_sub_unsigned(self.older_than.as_secs());
         list.items.retain(|item| item.time <= latest);
-        match list.mark.filter(|_| !list.items.is_empty()) {
-            Some(mark) => {
-                Err(Problem::new(format!("left out, because {mark} shows unfinished work that may need its backups"))
-                    .at(&host.name)
-                    .remedy("Run `scaleup` to finish that work."))
-            }
-            None => Ok(list.items),
-        }
+        let is_down = |other: &&EtcdInstance| other.process.is_none() && other.unit.iter().any(|unit| unit.is_enabled);
+        let (why, remedy) = match (list.mark, facts.basic_facts.other_instances.iter().find(is_down)) {
+            _ if list.items.is_empty() => return Ok(list.items),
+            (Some(mark), _) => (format!("{mark} shows unfinished work"), "Run `scaleup` to finish that work."),
+            (_, Some(other)) => (format!("{} is down", other.label()), "Repair that etcd, or disable its unit."),
+            _ => return Ok(list.items),
+        };
+        Err(Problem::new(format!("left out, because {why}, and its backups may be needed"))
+            .at(&host.name)
+            .remedy(remedy))
     }
 }
 

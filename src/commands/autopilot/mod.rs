@@ -96,25 +96,26 @@ impl Shared<'_> {
 /// Runs a loop for each cluster, including those that are added to the inventory later, until autopilot is stopped.
 async fn watch_all(shared: &Shared<'_>, report: &Report) {
     let mut loops = FuturesUnordered::new();
-    for _ in 0..MOST_ROUNDS {
-        let names = shared.inventory.cluster_names();
+    for round in 0..MOST_ROUNDS {
+        let next_names = async {
+            let goes_on = shared.pause(if round == 0 { Duration::ZERO } else { NEW_CLUSTER_INTERVAL }).await;
+            if goes_on { Some(shared.inventory.cluster_names().await) } else { None }
+        };
+        let running = async {
+            while loops.next().await.is_some() {}
+            std::future::pending().await
+        };
+        let names = tokio::select! {
+            names = next_names => names,
+            names = running => names,
+        };
+        let Some(names) = names else { break };
         for name in &names {
             if !shared.statuses.borrow().contains_key(name) {
                 shared.statuses.borrow_mut().insert(name.clone(), AutopilotStatus::default());
                 let report = if names.len() > 1 { report.for_cluster(name) } else { report.clone() };
                 loops.push(Box::pin(watch::watch(shared, name.clone(), report)));
             }
-        }
-        let running = async {
-            while loops.next().await.is_some() {}
-            std::future::pending().await
-        };
-        let goes_on = tokio::select! {
-            goes_on = shared.pause(NEW_CLUSTER_INTERVAL) => goes_on,
-            goes_on = running => goes_on,
-        };
-        if !goes_on {
-            break;
         }
     }
     while loops.next().await.is_some() {}

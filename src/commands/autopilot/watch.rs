@@ -34,7 +34,7 @@ pub async fn watch(shared: &Shared<'_>, name: ClusterName, report: Report) {
     let mut watcher = Watcher { shared, name: &name, report: &report, autopilot: Autopilot::default(), backup: None };
     let (mut notify_command, mut mistakes) = (None, Vec::new());
     for _ in 0..MOST_ROUNDS {
-        let Some(current) = shared.inventory.spec_of(&name, true) else { break };
+        let Some(current) = shared.inventory.spec_of(&name, true).await else { break };
         let pause = match current {
             Ok((_, spec)) => {
                 (notify_command, mistakes) = (spec.autopilot.notify_command.clone(), Vec::new());
@@ -60,21 +60,21 @@ pub async fn watch(shared: &Shared<'_>, name: ClusterName, report: Report) {
     shared.statuses.borrow_mut().remove(&name);
 }
 
-/// Returns what the connections and the backups of a cluster depend on.
-fn footing(spec: &ClusterSpec) -> String {
+/// Returns how a cluster's hosts, its store and its operator are reached.
+fn way_in(spec: &ClusterSpec) -> String {
     format!("{:?} {:?} {:?}", spec.accesses(), spec.backup, spec.autopilot)
 }
 
-impl Watcher<'_> {
-    /// Makes rounds until autopilot is to stop, or the inventory no longer has the same `footing` as `first`.
+impl<'a> Watcher<'a> {
+    /// Makes rounds until autopilot is to stop, or the inventory no longer has the same `way_in` as `first`.
     async fn rounds(&mut self, first: &ClusterSpec) {
         let Shared { playbooks, interruption, .. } = self.shared;
         let connections = &self.shared.connections.for_other_run();
         let operator = &self.operator(first.autopilot.notify_command.as_deref(), connections);
         for _ in 0..MOST_ROUNDS {
-            let current = self.shared.inventory.spec_of(self.name, self.autopilot.has_due_fault(first));
+            let current = self.shared.inventory.spec_of(self.name, self.autopilot.has_due_fault(first)).await;
             let Some(Ok((inventory, spec))) =
-                current.filter(|one| one.as_ref().is_ok_and(|(_, spec)| footing(spec) == footing(first)))
+                current.filter(|one| one.as_ref().is_ok_and(|(_, spec)| way_in(spec) == way_in(first)))
             else {
                 return;
             };
@@ -98,7 +98,8 @@ impl Watcher<'_> {
         if let Some(own) = self.shared.statuses.borrow_mut().get_mut(self.name) {
             own.status =
                 status.map(|(status, identity)| status.with_backup(backup.map(|one| one.for_cluster(&identity))));
-            (own.last_look, own.alarms) = (time, self.autopilot.alarm_count());
+            own.last_look = if observation.is_some() { time } else { own.last_look };
+            own.alarms = self.autopilot.alarm_count();
         }
     }
 
@@ -116,9 +117,7 @@ impl Watcher<'_> {
             self.operator(notify_command, &self.shared.connections).note(&Entry::Alarm { problem });
         }
     }
-}
 
-impl<'a> Watcher<'a> {
     fn operator<'o>(&self, notify_command: Option<&'o str>, connections: &'o Connections) -> Unattended<'o>
     where
         'a: 'o,

@@ -8,7 +8,7 @@ list() {
     if [ -e "$path" ] && [ ! -L "$path" ]; then
       emit path "$path"
       emit changed "$(stat -c %Z "$path")"
-      emit kibibytes "$(du -skx "$path" 2>/dev/null | cut -f 1)"
+      emit kibibytes "$(du -sk "$path" 2>/dev/null | cut -f 1)"
     fi
   done
 }

@@ -24,8 +24,8 @@ pub enum Repair {
         /// Each dead host, with the spare that joins in its place.
         spares: BTreeMap<String, String>,
     },
-    /// The rest of a `Replace` that stopped after its spares had joined.
-    MoveClients,
+    /// Moves the clients that a spare's join has missed, and resumes a Patroni that an unfinished try has left paused.
+    UpdateClients,
     Defrag,
     Renew,
 }
@@ -49,10 +49,6 @@ impl Repair {
     pub fn is_maintenance(&self) -> bool {
         matches!(self, Self::Defrag | Self::Renew)
     }
-
-    fn changes_members(&self) -> bool {
-        matches!(self, Self::Replace { .. } | Self::MoveClients)
-    }
 }
 
 impl fmt::Display for Repair {
@@ -64,10 +60,16 @@ impl fmt::Display for Repair {
                 let swaps = spares.iter().map(|(dead, spare)| format!("put {spare} in the place of {dead}"));
                 f.write_str(&enumerated(rebuilds.chain(swaps)))
             }
-            Self::MoveClients => f.write_str("move the clients to the spare"),
+            Self::UpdateClients => f.write_str("update the clients"),
             Self::Defrag => f.write_str("defragment the members"),
             Self::Renew => f.write_str("renew the certificates"),
         }
+    }
+}
+
+impl Try {
+    fn is_remembered(&self, now_ms: i64) -> bool {
+        self.time_ms > now_ms.saturating_sub(2 * DAY_MS)
     }
 }
 
@@ -98,28 +100,23 @@ impl Tries {
         alike.map(|one| one.time_ms).filter(|time| *time > now_ms.saturating_sub(DAY_MS)).collect()
     }
 
-    /// Returns the last change of members, if it was begun and not finished.
-    pub fn unfinished(&self) -> Option<&Repair> {
-        self.tries
-            .iter()
-            .rfind(|one| one.repair.changes_members())
-            .filter(|one| !one.is_finished)
-            .map(|one| &one.repair)
+    /// Returns the last `Replace`, if it was not finished. Once it is two days old, a person has had an alarm, and whatever
+    /// is still missing may be that person's doing.
+    pub fn unfinished_replacement(&self, now_ms: i64) -> Option<&Repair> {
+        let last = self.tries.iter().rfind(|one| matches!(one.repair, Repair::Replace { .. }))?;
+        (!last.is_finished && last.is_remembered(now_ms)).then_some(&last.repair)
     }
 
-    /// Adds a try. Those that are over a day old are dropped, except for the last change of members. Without that one, a
-    /// host's outdated copy could bring back an earlier change as unfinished.
+    pub fn is_last_unfinished(&self, now_ms: i64) -> bool {
+        self.tries.last().is_some_and(|last| !last.is_finished && last.is_remembered(now_ms))
+    }
+
+    /// Adds a try, and drops those that are no longer needed.
     pub fn with_try(mut self, repair: Repair, now_ms: i64) -> Self {
-        let last_change = self.tries.iter().rfind(|one| one.repair.changes_members()).map(|one| one.time_ms);
-        self.tries.retain(|one| one.time_ms > now_ms.saturating_sub(DAY_MS) || Some(one.time_ms) == last_change);
+        self.tries.retain(|one| one.is_remembered(now_ms));
         // The new try must come last, even if another machine's clock is ahead.
         let time_ms = self.tries.last().map_or(now_ms, |last| now_ms.max(last.time_ms.saturating_add(1)));
         self.tries.push(Try { time_ms, repair, is_finished: false });
-        self
-    }
-
-    pub fn with_all_finished(mut self) -> Self {
-        self.tries.iter_mut().for_each(|one| one.is_finished = true);
         self
     }
 
@@ -149,12 +146,12 @@ mod tests {
     }
 
     #[test]
-    fn an_outdated_copy_brings_back_no_unfinished_repair() {
+    fn a_replacement_is_unfinished_until_any_copy_says_otherwise_or_it_is_old() {
         let outdated = Tries::default().with_try(rebuild("a"), 0);
-        let current = outdated.clone().with_last_finished().with_try(Repair::Renew, 3 * DAY_MS);
-        assert_eq!(outdated.unfinished(), Some(&rebuild("a")));
+        let current = outdated.clone().with_last_finished().with_try(Repair::Renew, DAY_MS);
+        assert_eq!([DAY_MS, 2 * DAY_MS].map(|now| outdated.unfinished_replacement(now)), [Some(&rebuild("a")), None]);
         let merged = outdated.merged(current);
-        assert_eq!(merged.unfinished(), None);
-        assert_eq!([rebuild("a"), Repair::Defrag].map(|one| merged.times_like(&one, 3 * DAY_MS).len()), [0, 1]);
+        assert_eq!(merged.unfinished_replacement(DAY_MS), None);
+        assert_eq!([rebuild("a"), Repair::Defrag].map(|one| merged.times_like(&one, DAY_MS).len()), [0, 1]);
     }
 }

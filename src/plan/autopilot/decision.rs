@@ -24,8 +24,9 @@ pub enum Decision {
     Refuse(Problem),
 }
 
-/// `due` has those of `faults` that have lasted for the grace period.
-pub fn decide(evidence: &Evidence<'_>, faults: &[Fault], due: &[&Fault]) -> Decision {
+/// `due` has those of `faults` that have lasted for the grace period. A repair that has been `refused` lately is chosen only
+/// if there is no other.
+pub fn decide(evidence: &Evidence<'_>, faults: &[Fault], due: &[&Fault], refused: &[Repair]) -> Decision {
     let Evidence { spec, observation, .. } = *evidence;
     let Some(cluster) = observation.cluster.as_ref().ok().filter(|_| due.iter().any(|fault| fault.cure.is_some()))
     else {
@@ -35,7 +36,7 @@ pub fn decide(evidence: &Evidence<'_>, faults: &[Fault], due: &[&Fault]) -> Deci
     if let Some(problem) = reason_to_yield(inputs) {
         return Decision::Refuse(problem);
     }
-    match choose(inputs, evidence, faults, due) {
+    match choose(inputs, evidence, faults, due, refused) {
         Decision::Repair(repair) => limit_reached(evidence, &repair).map_or(Decision::Repair(repair), Decision::Refuse),
         other => other,
     }
@@ -69,7 +70,13 @@ fn reason_to_yield(inputs: &Inputs<'_>) -> Option<Problem> {
     Some(problem.with_code(code))
 }
 
-fn choose(inputs: &Inputs<'_>, evidence: &Evidence<'_>, faults: &[Fault], due: &[&Fault]) -> Decision {
+fn choose(
+    inputs: &Inputs<'_>,
+    evidence: &Evidence<'_>,
+    faults: &[Fault],
+    due: &[&Fault],
+    refused: &[Repair],
+) -> Decision {
     let is_due = |fault: &Fault| due.iter().any(|one| one.subject == fault.subject);
     let stopped = |fault: &Fault| if let Some(Cure::Start(host)) = &fault.cure { Some(host.clone()) } else { None };
     if due.iter().any(|fault| stopped(fault).is_some()) {
@@ -94,14 +101,13 @@ fn choose(inputs: &Inputs<'_>, evidence: &Evidence<'_>, faults: &[Fault], due: &
         return replacement(inputs, evidence, &of_members);
     }
     let repair = |fault: &&Fault| match fault.cure {
-        Some(Cure::MoveClients) => Some(Repair::MoveClients),
+        Some(Cure::UpdateClients) => Some(Repair::UpdateClients),
         Some(Cure::Defrag) => Some(Repair::Defrag),
         Some(Cure::Renew) => Some(Repair::Renew),
         _ => None,
     };
-    let mut repairs = due.iter().filter_map(repair);
-    let within_limit = repairs.clone().find(|repair| limit_reached(evidence, repair).is_none());
-    within_limit.or_else(|| repairs.next()).map_or(Decision::Wait, Decision::Repair)
+    let is_held_back = |repair: &Repair| (limit_reached(evidence, repair).is_some(), refused.contains(repair));
+    due.iter().filter_map(repair).min_by_key(is_held_back).map_or(Decision::Wait, Decision::Repair)
 }
 
 fn replacement(inputs: &Inputs<'_>, evidence: &Evidence<'_>, faults: &[&Fault]) -> Decision {
@@ -112,7 +118,7 @@ fn replacement(inputs: &Inputs<'_>, evidence: &Evidence<'_>, faults: &[&Fault]) 
             && obstacle_to_rebuilding(inputs, *host).is_none()
             && faults.iter().all(|fault| fault.cure != Some(Cure::Rebuild(host.name.to_owned())))
     };
-    let has_failed = |host: &ReachableHost<'_>| matches!(evidence.tries.unfinished(), Some(Repair::Replace { spares, .. }) if spares.values().any(|one| one == host.name));
+    let has_failed = |host: &ReachableHost<'_>| matches!(evidence.tries.unfinished_replacement(evidence.now_ms), Some(Repair::Replace { spares, .. }) if spares.values().any(|one| one == host.name));
     let mut free: Vec<ReachableHost<'_>> = inputs.reachable_hosts().into_iter().filter(is_free).collect();
     free.sort_by_key(|host| (has_failed(host), host.name));
     let mut free = free.into_iter();

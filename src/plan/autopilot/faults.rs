@@ -3,13 +3,14 @@
 use super::Evidence;
 use super::member_faults::{member_faults, unfinished_repair};
 use crate::etcd::Alarm;
-use crate::model::HostFacts;
+use crate::model::clients::Patroni;
+use crate::model::{ClientFacts, HostFacts};
 use crate::plan::inputs::Inputs;
-use crate::plan::preflight::data_mismatch::{different_data, no_writes};
+use crate::plan::preflight::data_mismatch::{different_data, failed_comparison, no_writes};
 use crate::plan::preflight::member_lists::different_member_lists;
 use crate::plan::space::near_quota;
 use crate::plan::status_warnings::EXPIRY_NOTICE_SECONDS;
-use crate::plan::{Blocker, PreflightBlocker, client_statuses, key_warning, reclaimable};
+use crate::plan::{Blocker, ClientStatus, PreflightBlocker, client_statuses, key_warning, reclaimable};
 use crate::problem::Problem;
 use crate::wording::{bytes, date};
 
@@ -36,7 +37,7 @@ pub enum Cure {
     Start(String),
     Rebuild(String),
     UseSpareFor(String),
-    MoveClients,
+    UpdateClients,
     Defrag,
     Renew,
 }
@@ -73,7 +74,9 @@ pub fn find_faults(evidence: &Evidence<'_>) -> Vec<Fault> {
     let mut faults = [member_faults(inputs, evidence), unfinished_repair(inputs, evidence)].concat();
     faults.extend(of_hosts(inputs, &faults));
     faults.extend(of_cluster(inputs, &faults));
-    faults.extend(of_space(inputs).into_iter().chain(of_certificates(inputs, evidence.now_ms / 1000)));
+    let (clients, _) = client_statuses(spec, observation, evidence.now_ms / 1000);
+    faults.extend(of_clients(inputs, evidence, &clients));
+    faults.extend(of_space(inputs).into_iter().chain(of_certificates(inputs, &clients, evidence.now_ms / 1000)));
     faults
 }
 
@@ -91,6 +94,7 @@ fn of_cluster(inputs: &Inputs<'_>, of_members: &[Fault]) -> Vec<Fault> {
     let problems = [
         ("quorum", (!cluster.has_quorum() && !starts).then_some(no_quorum)),
         ("data", different_data(cluster).filter(|_| !rebuilds)),
+        ("comparison", failed_comparison(inputs.observation, cluster)),
         ("corrupt", (cluster.has_alarm(Alarm::Corrupt) && !rebuilds).then_some(corrupt)),
         ("full", cluster.has_alarm(Alarm::NoSpace).then(|| Blocker::from(PreflightBlocker::NoSpace).explain())),
         ("CA key", key_warning(inputs.observation, cluster).filter(|_| may_need_key)),
@@ -166,11 +170,31 @@ fn of_space(inputs: &Inputs<'_>) -> Option<Fault> {
     }
 }
 
-fn of_certificates(inputs: &Inputs<'_>, now: i64) -> Option<Fault> {
+/// Finds a Patroni that is left paused, or a client whose list is out of date. Autopilot mends what its own repairs have caused.
+fn of_clients(inputs: &Inputs<'_>, evidence: &Evidence<'_>, clients: &[ClientStatus]) -> Option<Fault> {
+    let is_paused =
+        |facts: &ClientFacts| facts.programs.iter().flat_map(|one| &one.patroni).any(Patroni::is_paused_by_scaleup);
+    let paused = inputs.observation.clients.iter().find(|(_, facts)| facts.known().is_some_and(is_paused));
+    let (host, cause, is_own) = if let Some((host, _)) = paused {
+        (
+            host,
+            "scaleup has left Patroni paused, so it can't fail over",
+            evidence.tries.is_last_unfinished(evidence.now_ms),
+        )
+    } else {
+        let outdated = clients.iter().find(|client| client.list_is_current == Some(false))?;
+        let has_spare =
+            inputs.spec.leaving.iter().any(|(name, host)| host.is_spare && inputs.cluster.member_on(name).is_some());
+        (&outdated.host, "this client's endpoints are out of date", has_spare)
+    };
+    let problem = Problem::new(cause).at(host).remedy(SEE_THE_PLAN);
+    Some(Fault::new(Subject::Cluster("clients"), problem, is_own.then_some(Cure::UpdateClients)))
+}
+
+fn of_certificates(inputs: &Inputs<'_>, clients: &[ClientStatus], now: i64) -> Option<Fault> {
     let members = inputs.reachable_hosts().into_iter().filter(|host| inputs.cluster.member_on(host.name).is_some());
     let of_members = members.filter_map(|host| Some((host.facts.certificates_expire()?, host.name.to_owned())));
-    let (clients, _) = client_statuses(inputs.spec, inputs.observation, now);
-    let of_clients = clients.into_iter().filter_map(|client| Some((client.certificate_expires?, client.host)));
+    let of_clients = clients.iter().filter_map(|client| Some((client.certificate_expires?, client.host.clone())));
     let (expires, host) = of_members.chain(of_clients).min().filter(|(at, _)| *at < now + EXPIRY_NOTICE_SECONDS)?;
     let problem = Problem::new(format!("a certificate is valid only until {}", date(expires))).at(host);
     let problem = problem.remedy("Run `scaleup rotate-certs`. If it is the CA's own certificate, add --ca.");

@@ -110,7 +110,7 @@ pub fn obstacle_to_rebuilding(inputs: &Inputs<'_>, host: ReachableHost<'_>) -> O
 
 /// Returns the hosts that autopilot's own unfinished repair was to join.
 fn joining_hosts<'a>(evidence: &Evidence<'a>) -> Vec<&'a String> {
-    match evidence.tries.unfinished() {
+    match evidence.tries.unfinished_replacement(evidence.now_ms) {
         Some(Repair::Replace { rebuilt, spares }) => rebuilt.iter().chain(spares.values()).collect(),
         _ => Vec::new(),
     }
@@ -119,14 +119,8 @@ fn joining_hosts<'a>(evidence: &Evidence<'a>) -> Vec<&'a String> {
 /// Returns what autopilot's own unfinished repair has left undone. Without its record, a host that it has removed would look
 /// like one that a person has just added to the inventory.
 pub fn unfinished_repair(inputs: &Inputs<'_>, evidence: &Evidence<'_>) -> Vec<Fault> {
-    let clients = || {
-        let problem = Problem::new("a spare has joined, but the clients may not list it yet").remedy(SEE_THE_PLAN);
-        vec![Fault::new(Subject::Cluster("clients"), problem, Some(Cure::MoveClients))]
-    };
-    let (rebuilt, spares) = match evidence.tries.unfinished() {
-        Some(Repair::Replace { rebuilt, spares }) => (rebuilt, spares),
-        Some(_) => return clients(),
-        None => return Vec::new(),
+    let Some(Repair::Replace { rebuilt, spares }) = evidence.tries.unfinished_replacement(evidence.now_ms) else {
+        return Vec::new();
     };
     let is_member = |host: &String| inputs.cluster.member_on(host).is_some();
     let is_listed = |host: &&String| inputs.is_wanted(host) || inputs.spec.host(host).is_some_and(|host| host.is_spare);
@@ -143,7 +137,5 @@ pub fn unfinished_repair(inputs: &Inputs<'_>, evidence: &Evidence<'_>) -> Vec<Fa
         }
         None => dead_host(name),
     };
-    let faults: Vec<Fault> = removed.map(fault).collect();
-    let has_spare_joined = rebuilt.iter().chain(spares.values()).any(|host| is_member(host) && !inputs.is_wanted(host));
-    if faults.is_empty() && has_spare_joined && !inputs.spec.clients.is_empty() { clients() } else { faults }
+    removed.map(fault).collect()
 }

@@ -13,12 +13,16 @@ use crate::problem::Problem;
 use crate::spec::{ClusterSpec, Maintenance, MemberSpec, ObserveOptions, OperationFilter, Purpose, RunOptions};
 
 /// Returns a spec that asks for the cluster as it is now, apart from `repair`.
-pub fn narrowed_to(repair: &Repair, spec: &ClusterSpec, cluster: &Cluster) -> ClusterSpec {
-    let as_it_runs = |name: &String| Some((name.clone(), spec.host(name)?.without_edits(cluster)));
+pub fn narrowed_to(repair: &Repair, spec: &ClusterSpec, observation: &Observation, cluster: &Cluster) -> ClusterSpec {
+    let as_it_runs = |name: &String| {
+        let has_own_setup =
+            observation.host(name).is_some_and(|facts| facts.instance().is_some()) && cluster.member_on(name).is_some();
+        Some((name.clone(), spec.host(name)?.without_edits(cluster, has_own_setup)))
+    };
     let mut members: BTreeMap<_, _> = cluster.members.iter().filter_map(|one| as_it_runs(one.host.as_ref()?)).collect();
     let (mut leaving, mut run_options) =
         (BTreeMap::new(), RunOptions { repair: Some(repair.clone()), ..RunOptions::default() });
-    let mut moves_clients = *repair == Repair::MoveClients;
+    let mut moves_clients = *repair == Repair::UpdateClients;
     match repair {
         Repair::Replace { rebuilt, spares } => {
             leaving.extend(spares.keys().filter_map(|dead| members.remove_entry(dead)));
@@ -31,7 +35,7 @@ pub fn narrowed_to(repair: &Repair, spec: &ClusterSpec, cluster: &Cluster) -> Cl
         Repair::Renew => {
             run_options.maintenance = Some(Maintenance::Renew(Some(Duration::from_secs(EXPIRY_NOTICE_SECONDS as u64))));
         }
-        Repair::Start { .. } | Repair::MoveClients => {}
+        Repair::Start { .. } | Repair::UpdateClients => {}
     }
     if !repair.is_maintenance() {
         use OperationFilter::{Auth, Clients, ClosePlaintext, Roll};
@@ -43,8 +47,9 @@ pub fn narrowed_to(repair: &Repair, spec: &ClusterSpec, cluster: &Cluster) -> Cl
 }
 
 impl MemberSpec {
-    /// Leaves out what would make a member that joins differ from the others. It then copies all that from them.
-    fn without_edits(&self, cluster: &Cluster) -> Self {
+    /// Leaves out what would make a member that joins differ from the others. It then copies all that from them. A member
+    /// that still has its own config keeps its folders and the names in its certificates.
+    fn without_edits(&self, cluster: &Cluster, has_own_setup: bool) -> Self {
         let is_running =
             |version: Option<Version>| version.is_none_or(|version| cluster.versions().any(|one| one == version));
         Self {
@@ -56,7 +61,9 @@ impl MemberSpec {
             image: self.image.clone().filter(|image| is_running(Version::of_image(image))),
             archive: self.archive.clone().filter(|archive| is_running(archive.version())),
             settings: Settings::default(),
-            certificate_names: if self.is_spare { self.certificate_names.clone() } else { Vec::new() },
+            data_dir: self.data_dir.clone().filter(|_| !has_own_setup),
+            conf_dir: self.conf_dir.clone().filter(|_| !has_own_setup),
+            certificate_names: if has_own_setup { Vec::new() } else { self.certificate_names.clone() },
             ..self.clone()
         }
     }
@@ -118,10 +125,11 @@ fn is_part_of(repair: &Repair, operation: &Operation, cluster: &Cluster) -> bool
         ),
         _ => (false, false),
     };
-    // A changed name or address in the inventory would otherwise be applied to a member that is rebuilt.
+    // A changed name, address or port in the inventory would otherwise be applied to a member that is rebuilt.
     let keeps_identity = |join: &Join| {
         cluster.member_on(host).is_none_or(|former| {
             former.member.is_at(&join.config.peer.url)
+                && former.member.routable_client_url().is_none_or(|url| url.port == join.config.client.url.port)
                 && (former.member.name.is_empty() || former.member.name == join.config.name)
         })
     };
@@ -132,7 +140,7 @@ fn is_part_of(repair: &Repair, operation: &Operation, cluster: &Cluster) -> bool
         (Repair::Replace { .. }, Operation::Retire(retirement)) => (joins || leaves) && !retirement.serves_elsewhere,
         (Repair::Replace { .. }, Operation::Join(join)) => joins && !join.costs_quorum && keeps_identity(join),
         (Repair::Replace { .. }, Operation::CopyCa(_) | Operation::DeleteCa(_) | Operation::Disarm(_))
-        | (Repair::Replace { .. } | Repair::MoveClients, Operation::Repoint(_) | Operation::Kubeadm(_))
+        | (Repair::Replace { .. } | Repair::UpdateClients, Operation::Repoint(_) | Operation::Kubeadm(_))
         | (Repair::Defrag, Operation::Defrag(_))
         | (Repair::Renew, Operation::Repoint(_)) => true,
         (Repair::Renew, Operation::Roll(roll)) => roll.purpose == Purpose::Renew,

@@ -3,68 +3,55 @@
 //! It keeps only timers in memory. A restart begins every grace period again, and the tries are counted on the hosts.
 
 mod log;
+mod look;
 mod repair;
+mod setbacks;
 mod timers;
 mod tries;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 pub use self::log::{Entry, Log};
+use self::look::{Comparisons, Look};
 use self::repair::Outcome;
+use self::setbacks::Setbacks;
 use self::timers::Timers;
 pub(super) use self::tries::begin_try;
 use super::{Context, Operator};
-use crate::etcd::MemberId;
-use crate::model::{Observation, Repair, Tries};
-use crate::observe::{ConnectedCluster, RaftWrites, observe_with_clients};
-use crate::plan::autopilot::{Decision, Evidence, Fault, decide, find_faults};
+use crate::model::{Observation, Repair};
+use crate::plan::autopilot::{Decision, Fault, decide};
 use crate::problem::{Problem, Result};
-use crate::spec::{ClusterSpec, DataCheck};
+use crate::spec::ClusterSpec;
 
-/// The pause between looks is a fifth of the grace period, and at most this.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_USUAL_PAUSE: Duration = Duration::from_secs(30);
+/// The pause after a look that has hashed or copied a large database, for a fault that is left to a person.
+const PAUSE_AFTER_COSTLY_LOOK: Duration = Duration::from_secs(600);
 /// A login to a dead host takes about this long to fail. If a grace period ends sooner, the host is not tried again first.
 const LOGIN_TIME: Duration = Duration::from_secs(12);
-const FULL_COMPARISON_INTERVAL: Duration = Duration::from_secs(24 * 3600);
-/// The longest that a repair waits after the planner has refused it again and again.
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(3600);
+/// A repair that has been kept waiting for this many grace periods is reported.
+const MOST_GRACE_PERIODS: u32 = 4;
+
+/// Alarms, by what they are about.
+type Alarms = BTreeMap<String, Problem>;
 
 #[derive(Default)]
 pub struct Autopilot {
     timers: Timers,
-    /// The alarms that have been reported and still hold, by what they are about.
-    alarms: BTreeMap<String, Problem>,
-    /// Why the last repair was refused or has failed, and when it may be tried again.
-    setback: Option<Setback>,
-    has_different_data: bool,
-    last_quick_comparison: Option<Instant>,
-    last_full_comparison: Option<Instant>,
+    setbacks: Setbacks,
+    comparisons: Comparisons,
+    /// The alarms that have been reported, and still hold.
+    alarms: Alarms,
+    /// Since when every look has failed.
+    blind_since: Option<Instant>,
     /// When the hosts that were down were last tried.
     last_login: Option<Instant>,
-    /// Whether this look was timed for the end of a grace period.
+    /// Whether the next look is timed for the end of a grace period.
     is_grace_ending: bool,
 }
 
-struct Setback {
-    repair: Repair,
-    problems: Vec<Problem>,
-    is_refusal: bool,
-    pause: Duration,
-    until: Instant,
-}
-
-/// What one look has found.
-struct Look {
-    connected: ConnectedCluster,
-    cut_off: BTreeSet<MemberId>,
-    tries: Tries,
-    faults: Vec<Fault>,
-}
-
-/// The result of one round.
 pub struct Round {
     /// What was seen at the start of the round.
     pub observation: Option<Observation>,
@@ -72,10 +59,14 @@ pub struct Round {
     pub pause: Duration,
 }
 
+fn usual_pause(grace: Duration) -> Duration {
+    LONGEST_USUAL_PAUSE.min(grace / 5)
+}
+
 impl Autopilot {
     /// Whether the next round may act on a fault. The caller should then read the inventory again.
     pub fn has_due_fault(&self, spec: &ClusterSpec) -> bool {
-        self.timers.due(spec.autopilot.grace).next().is_some()
+        self.timers.due_at(Instant::now(), spec.autopilot.grace).next().is_some()
     }
 
     pub fn alarm_count(&self) -> usize {
@@ -84,55 +75,82 @@ impl Autopilot {
 
     /// Looks at the cluster once, and makes a repair if one is due. With a policy of `is_dry_run`, it only reports that.
     pub async fn round<O: Operator + Log>(&mut self, spec: &ClusterSpec, context: &Context<'_, O>) -> Round {
-        let (log, grace) = (context.operator, spec.autopilot.grace);
-        if !self.is_grace_ending || self.last_login.is_none_or(|at| at.elapsed() > LONGEST_PAUSE + 2 * LOGIN_TIME) {
+        let (log, grace, began) = (context.operator, spec.autopilot.grace, Instant::now());
+        let has_recent_login = self.last_login.is_some_and(|at| at.elapsed() <= LONGEST_USUAL_PAUSE + 2 * LOGIN_TIME);
+        if !(self.is_grace_ending && has_recent_login) {
             context.connections.start_afresh();
-            self.last_login = Some(Instant::now());
+            self.last_login = Some(began);
         }
-        let began = Instant::now();
-        let look = match context.interruption.cuts_short(Box::pin(self.look(spec, context))).await {
-            Ok(Ok(look)) => look,
-            Ok(Err(problem)) => {
-                self.timers = Timers::default();
-                self.raise([("look".to_owned(), problem.context("the cluster can't be inspected"))].into(), log);
-                return Round { observation: None, pause: LONGEST_PAUSE.min(grace / 5) };
+        let look = match self.look(spec, context).await {
+            Ok(look) => look,
+            Err(problem) => {
+                self.note_failed_look(problem, grace, log);
+                return Round { observation: None, pause: usual_pause(grace) };
             }
-            Err(_) => return Round { observation: None, pause: Duration::ZERO },
         };
+        self.blind_since = None;
         self.timers.update(&look.faults, grace, log);
         let due: Vec<&Fault> = self.timers.due_at(began, grace).collect();
-        let mut alarms: BTreeMap<String, Problem> = due
-            .iter()
-            .filter(|fault| fault.cure.is_none())
-            .map(|fault| (format!("{:?}", fault.subject), fault.problem.clone()))
-            .collect();
+        let mut alarms: Alarms =
+            due.iter().filter(|fault| fault.cure.is_none()).map(|fault| keyed(fault.problem.clone())).collect();
         let reasons: Vec<Problem> =
             due.iter().filter(|fault| fault.cure.is_some()).map(|fault| fault.problem.clone()).collect();
-        let mut has_changed = false;
-        match decide(&look.evidence(spec, log.now_ms()), &look.faults, &due) {
-            Decision::Wait if reasons.is_empty() => self.setback = None,
-            Decision::Wait => {}
-            Decision::Refuse(problem) => {
-                alarms.extend([keyed(problem.evidence(reasons.iter().map(Problem::to_string)))])
+        let with_reasons = |problem: Problem| {
+            let problem = problem.evidence(reasons.iter().map(Problem::to_string));
+            keyed(Problem { remedy: problem.remedy.clone().or_else(|| reasons.first()?.remedy.clone()), ..problem })
+        };
+        let mut has_repaired = false;
+        match decide(&look.evidence(spec, log.now_ms()), &look.faults, &due, &self.setbacks.refused()) {
+            Decision::Wait if reasons.is_empty() => self.setbacks = Setbacks::default(),
+            Decision::Wait => {
+                let is_overdue =
+                    self.timers.due_at(began, MOST_GRACE_PERIODS * grace).any(|fault| fault.cure.is_some());
+                let problem = Problem::new("a repair has to wait, because other members keep failing and coming back");
+                alarms.extend(is_overdue.then(|| with_reasons(problem.with_code("unstable"))));
             }
+            Decision::Refuse(problem) => alarms.extend([with_reasons(problem)]),
             Decision::Repair(repair) if context.policy.is_dry_run => {
                 let problem = Problem::new(format!("with --yes, autopilot would now {repair}"));
-                let remedy = reasons.first().and_then(|reason| reason.remedy.clone());
-                let problem = Problem { remedy, ..problem.evidence(reasons.iter().map(Problem::to_string)) };
-                alarms.insert(repair.to_string(), problem.with_code("would_repair"));
+                alarms.extend([with_reasons(problem.with_code("would_repair"))]);
             }
-            Decision::Repair(repair) => has_changed = Box::pin(self.attempt(repair, &reasons, spec, context)).await,
+            Decision::Repair(repair) => has_repaired = Box::pin(self.attempt(repair, &reasons, spec, context)).await,
         }
-        alarms.extend(self.setback.iter().flat_map(|setback| setback.problems.clone()).map(keyed));
+        alarms.extend(self.setbacks.alarms(grace).cloned().map(keyed));
         self.raise(alarms, log);
+        let pause = self.pause_after(&look, began, grace);
+        Round {
+            observation: Some(look.connected.observation),
+            pause: if has_repaired { Duration::ZERO } else { pause },
+        }
+    }
 
-        let usual = LONGEST_PAUSE.min(grace / 5);
-        let until_due = self.timers.until_next_is_due(began, grace).filter(|left| *left <= usual + LOGIN_TIME);
-        // Only a host that is down makes a look slow, and only then are looks left out before the grace period ends.
-        let until_due = until_due.filter(|left| *left <= usual || !look.cut_off.is_empty());
-        self.is_grace_ending = until_due.is_some();
-        let pause = if has_changed { Duration::ZERO } else { until_due.unwrap_or(usual) };
-        Round { observation: Some(look.connected.observation), pause }
+    async fn look<O: Operator + Log>(&mut self, spec: &ClusterSpec, context: &Context<'_, O>) -> Result<Look> {
+        let reads_databases = self.timers.needs_databases(spec.autopilot.grace);
+        context
+            .interruption
+            .cuts_short(Box::pin(Look::take(spec, context, &mut self.comparisons, reads_databases)))
+            .await?
+    }
+
+    /// Nothing is known to have lasted through a failed look, so every grace period begins again.
+    fn note_failed_look(&mut self, problem: Problem, grace: Duration, log: &impl Log) {
+        self.timers.forget_cured();
+        if self.blind_since.get_or_insert_with(Instant::now).elapsed() >= grace {
+            let mut alarms = self.alarms.clone();
+            alarms.extend([keyed(problem.context("the cluster can't be inspected"))]);
+            self.raise(alarms, log);
+        }
+    }
+
+    fn pause_after(&mut self, look: &Look, began: Instant, grace: Duration) -> Duration {
+        let (usual, until_due) = (usual_pause(grace), self.timers.until_next_is_due(began, grace));
+        let look_time = if look.cut_off.is_empty() { Duration::ZERO } else { LOGIN_TIME };
+        self.is_grace_ending = until_due.is_some_and(|left| left <= usual + look_time);
+        match until_due {
+            Some(left) if self.is_grace_ending => left,
+            None if look.is_costly && !self.alarms.is_empty() => PAUSE_AFTER_COSTLY_LOOK,
+            _ => usual,
+        }
     }
 
     /// Makes the repair, unless it is too soon after a setback. Returns true if it has succeeded.
@@ -143,79 +161,35 @@ impl Autopilot {
         spec: &ClusterSpec,
         context: &Context<'_, O>,
     ) -> bool {
-        let grace = spec.autopilot.grace;
-        // After a failure any repair waits, since it is likely to be the rest of the same one.
-        let holds_back = |setback: &&Setback| !setback.is_refusal || setback.repair == repair;
-        let earlier = self.setback.as_ref().filter(holds_back).map(|setback| (setback.pause, setback.until));
-        if earlier.is_some_and(|(_, until)| Instant::now() < until) {
+        if self.setbacks.holds_back(&repair) {
             return false;
         }
-        let (problems, is_refusal, pause) = match repair::make(self, &repair, reasons, spec, context).await {
+        let (outcome, grace) = (repair::make(self, &repair, reasons, spec, context).await, spec.autopilot.grace);
+        self.setbacks.note_lock(if let Outcome::Locked(problem) = &outcome { Some(problem.clone()) } else { None });
+        match outcome {
             Outcome::Repaired => {
-                self.setback = None;
+                self.setbacks.forget(&repair);
                 self.timers.forget_cured();
                 return true;
             }
-            Outcome::NoLongerDue => return false,
-            Outcome::Locked(problem) => (vec![problem], false, Duration::ZERO),
-            Outcome::Refused(problems) => {
-                let doubled = earlier.map_or(grace, |(pause, _)| 2 * pause);
-                (problems, true, doubled.min(LONGEST_RETRY_PAUSE).max(grace))
-            }
-            // The failure has been reported, and the limit on tries raises an alarm if it keeps happening.
-            Outcome::Failed(_) => (Vec::new(), false, grace),
-        };
-        self.setback = Some(Setback { repair, problems, is_refusal, pause, until: Instant::now() + pause });
+            Outcome::NoLongerDue | Outcome::Locked(_) => {}
+            Outcome::Refused(problems) => self.setbacks.note_refusal(repair, problems, grace),
+            Outcome::Failed(_) => self.setbacks.note_failure(&repair, grace),
+        }
         false
     }
 
-    async fn look<O: Operator + Log>(&mut self, spec: &ClusterSpec, context: &Context<'_, O>) -> Result<Look> {
-        let grace = spec.autopilot.grace;
-        let is_due = |last: Option<Instant>, interval: Duration| last.is_none_or(|at| at.elapsed() >= interval);
-        let is_full_due = is_due(self.last_full_comparison, FULL_COMPARISON_INTERVAL);
-        let mut looking = spec.clone();
-        looking.observe_options.reads_metrics = true;
-        // Reading a database copies it to this machine, so that waits until the answer is needed.
-        looking.observe_options.reads_databases = self.timers.due(grace).any(|fault| fault.needs_database);
-        looking.observe_options.data_check = if is_full_due || self.has_different_data {
-            DataCheck::Always
-        } else if is_due(self.last_quick_comparison, grace) {
-            self.last_quick_comparison = Some(Instant::now());
-            DataCheck::IfQuick
-        } else {
-            DataCheck::OnSuspicion
-        };
-        let is_read_only = context.policy.is_dry_run || spec.is_unmanaged;
-        let raft_writes = if is_read_only { RaftWrites::Forbidden } else { RaftWrites::Allowed };
-        let connected =
-            Box::pin(observe_with_clients(&looking, context.connections, context.operator, raft_writes)).await?;
-        if let Ok(cluster) = &connected.observation.cluster {
-            self.has_different_data = cluster.has_different_data();
-            if is_full_due && cluster.members.iter().any(|observed| observed.is_healthy()) {
-                self.last_full_comparison = Some(Instant::now());
-            }
-        }
-        let (cut_off, tries) = tokio::join!(connected.cut_off_members(), tries::read(spec, &connected));
-        let mut look = Look { connected, cut_off, tries: tries?, faults: Vec::new() };
-        look.faults = find_faults(&look.evidence(spec, context.operator.now_ms()));
-        Ok(look)
-    }
-
     /// Reports the alarms that are new, and forgets those that no longer hold.
-    fn raise(&mut self, alarms: BTreeMap<String, Problem>, log: &impl Log) {
+    fn raise(&mut self, alarms: Alarms, log: &impl Log) {
         let new = alarms.iter().filter(|(key, _)| !self.alarms.contains_key(*key));
         new.for_each(|(_, problem)| log.note(&Entry::Alarm { problem }));
         self.alarms = alarms;
     }
 }
 
-impl Look {
-    fn evidence<'a>(&'a self, spec: &'a ClusterSpec, now_ms: i64) -> Evidence<'a> {
-        Evidence { spec, observation: &self.connected.observation, cut_off: &self.cut_off, tries: &self.tries, now_ms }
-    }
-}
-
-/// Pairs a problem with what it is about. Its wording may have sizes and times that change from one look to the next.
+/// Pairs a problem with what it is about. Its details, sizes and times are left out of that, since they may change from one
+/// look to the next.
 fn keyed(problem: Problem) -> (String, Problem) {
-    (format!("{:?} {:?} {:?}", problem.place, problem.code, problem.task), problem)
+    let gist = problem.cause.split(':').next().unwrap_or_default().replace(|c: char| c.is_ascii_digit(), "");
+    (format!("{:?} {:?} {gist}", problem.place, problem.code), problem)
 }

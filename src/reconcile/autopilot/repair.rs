@@ -55,16 +55,13 @@ async fn under_lock<O: Operator + Log>(
     lock: &Lock,
 ) -> Outcome {
     let (log, began) = (context.operator, Instant::now());
-    let Ok(Ok(look)) = context.interruption.cuts_short(Box::pin(autopilot.look(spec, context))).await else {
+    let Ok(look) = autopilot.look(spec, context).await else {
         return Outcome::NoLongerDue;
     };
     let is_due =
         |fault: &&Fault| autopilot.timers.due_at(began, spec.autopilot.grace).any(|due| due.subject == fault.subject);
-    let decision = decide(
-        &look.evidence(spec, log.now_ms()),
-        &look.faults,
-        &look.faults.iter().filter(is_due).collect::<Vec<_>>(),
-    );
+    let due: Vec<&Fault> = look.faults.iter().filter(is_due).collect();
+    let decision = decide(&look.evidence(spec, log.now_ms()), &look.faults, &due, &autopilot.setbacks.refused());
     let (Decision::Repair(decided), Ok(cluster)) = (decision, &look.connected.observation.cluster) else {
         return Outcome::NoLongerDue;
     };
@@ -76,24 +73,24 @@ async fn under_lock<O: Operator + Log>(
     let policy = Policy { is_approved: true, unrecorded_try: Some(tries.clone()).into(), ..Policy::default() };
     let context = &Context { policy, ..*context };
     // A refusal is reported once, so a repair is announced again only if it is not known to be refused.
-    if autopilot.setback.as_ref().is_none_or(|setback| setback.repair != *repair || !setback.is_refusal) {
+    if !autopilot.setbacks.has_been_refused(repair) {
         log.note(&Entry::Repairing { repair, reasons });
     }
-    let result = Box::pin(Session::new(context, lock, narrowed_to(repair, spec, cluster)).run()).await;
+    let result =
+        Box::pin(Session::new(context, lock, narrowed_to(repair, spec, &look.connected.observation, cluster)).run())
+            .await;
     let has_begun = context.policy.unrecorded_try.take().is_none();
     match result {
         Err(failure) if has_begun => return Outcome::Failed(failure.problems),
         Err(failure) => return Outcome::Refused(failure.problems),
-        // There may be no client left to move, and then only the record needs to be closed.
-        Ok(_) if has_begun || *repair == Repair::MoveClients => {}
+        Ok(_) if has_begun => {}
         Ok(_) => {
             let nothing = |reason: &Problem| reason.clone().context(format!("autopilot found no way to {repair}"));
             return Outcome::Refused(reasons.iter().map(nothing).collect());
         }
     }
-    let finished = if has_begun { tries.with_last_finished() } else { look.tries.clone().with_all_finished() };
     let _permit = context.connections.approval.allow_changes();
-    log.warn(tries::write(spec, &look.connected, &finished).await.err().as_slice());
+    log.warn(tries::write(spec, &look.connected, &tries.with_last_finished()).await.err().as_slice());
     log.note(&Entry::Repaired { repair, seconds: began.elapsed().as_secs_f64() });
     Outcome::Repaired
 }

@@ -137,16 +137,16 @@ fn the_originals_clients_are_left_alone_if_it_has_new_ids_or_the_copies_have_no_
 #[test]
 fn a_copy_is_recognised_by_the_other_members_while_its_own_original_is_stopped() {
     let lab = original_and_copy("");
-    lab.start_master("h2", &Lab::endpoints("h1 h2"));
-    lab.stop_etcd("h1");
-    lab.list_as_root("h4");
-    lab.add_group("masters", "h2");
-    let before = lab.file_on("h2", MASTER_CONFIG);
+    lab.start_master("h1", &Lab::endpoints("h1 h2"));
+    lab.stop_etcd("h2");
+    lab.list_as_root("h5");
+    lab.add_group("masters", "h1");
+    let before = lab.file_on("h1", MASTER_CONFIG);
 
     lab.scaleup("recover --yes").exits(0).says("The original and its clients are left alone");
 
-    lab.assert_voters("h4=h1");
-    assert_eq!(lab.file_on("h2", MASTER_CONFIG), before);
+    lab.assert_voters("h5=h2");
+    assert_eq!(lab.file_on("h1", MASTER_CONFIG), before);
 }
 
 #[test]

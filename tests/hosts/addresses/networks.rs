@@ -71,13 +71,13 @@ fn members_move_to_names_which_then_stay_and_then_to_ipv6() {
 
 #[test]
 fn a_member_that_is_stored_under_a_name_and_loses_its_ip_address_is_no_copy() {
-    let lab = Lab::on_old_network("h1 h2", ETCD, &format!("{QUICK}ETCD_LISTEN_CLIENT_URLS=https://0.0.0.0:2379\n"));
-    lab.on_each("h1 h2", "printf '10.78.0.11 one\\n10.78.0.12 two\\n' >>/etc/hosts");
-    lab.list_as_root("h1 ip=10.78.0.11 etcd_access_address=one, h2 ip=10.78.0.12 etcd_access_address=two");
+    let lab = Lab::on_old_network(ALL, ETCD, &format!("{QUICK}ETCD_LISTEN_CLIENT_URLS=https://0.0.0.0:2379\n"));
+    lab.on_each(ALL, "echo 10.78.0.12 two >>/etc/hosts");
+    lab.list_as_root("h1, h2 ip=10.78.0.12 etcd_access_address=two, h3");
     lab.scaleup("--yes").exits(0);
     lab.take_old_address_from("h2");
-    lab.on_each("h1 h2", "sed -i 's/10.78.0.12 two/10.77.0.12 two/' /etc/hosts");
-    lab.list_as_root("h1, h2");
+    lab.on_each(ALL, "sed -i 's/10.78.0.12 two/10.77.0.12 two/' /etc/hosts");
+    lab.list_as_root("h1, h2 ip=10.77.0.12, h3");
 
     lab.scaleup("--yes").exits(0).never_says("copy");
 

@@ -57,6 +57,15 @@ fn assert_sound(lab: &Lab, hosts: &str) {
     hosts.split(' ').for_each(|host| drop(lab.etcdctl(host, "get key-0002").exits(0).says(&numbered_value(2))));
 }
 
+impl Lab {
+    /// Signs a member's server certificate again, so that it has nine days left.
+    fn expire_soon(&self, host: &str) {
+        self.write("old.crt", &self.file_on(host, "/etc/etcd/server.crt"));
+        let sign = "openssl x509 -in old.crt -CA pki/ca.crt -CAkey pki/ca.key -days 9";
+        self.sh(&format!("{sign} | ssh root@{host} 'cat >/etc/etcd/server.crt'")).exits(0);
+    }
+}
+
 fn empty(lab: &Lab, host: &str) {
     lab.stop_etcd(host);
     lab.on(host, &format!("rm -r {MEMBER}"));

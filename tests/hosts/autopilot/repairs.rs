@@ -110,11 +110,7 @@ fn it_defragments_before_the_quota_renews_certificates_and_keeps_a_verified_back
     lab.churn("h1", 30).exits(0);
     eventually("the database is near its quota", || lab.churn("h1", 1).succeeded() && lab.db_bytes("h1") > 48_500_000);
     lab.compact("h1");
-    lab.write("old.crt", &lab.file_on("h2", "/etc/etcd/server.crt"));
-    lab.sh(
-        "openssl x509 -in old.crt -CA pki/ca.crt -CAkey pki/ca.key -days 9 | ssh root@h2 'cat >/etc/etcd/server.crt'",
-    )
-    .exits(0);
+    lab.expire_soon("h2");
     let expiry = lab.shown("h2", 2379, "-enddate");
 
     let autopilot = start(&lab, "autopilot", "--yes");
@@ -129,4 +125,32 @@ fn it_defragments_before_the_quota_renews_certificates_and_keeps_a_verified_back
     });
     autopilot.stop();
     assert_eq!(notified(&lab, "alarm"), [] as [Value; 0]);
+}
+
+#[test]
+fn a_patroni_that_a_killed_defragmentation_left_paused_is_resumed_though_a_renewal_is_refused() {
+    let lab = Lab::boot("h1:rpm h2");
+    lab.seed_cluster("h1", Rpm, ETCD, "");
+    let files = ["ca.crt", "app.crt", "app.key"].map(|name| format!("/etc/patroni/{name}"));
+    lab.give_credentials("h2", files.each_ref().map(String::as_str));
+    let ([cacert, cert, key], host) = (&files, ip("h1"));
+    let store =
+        format!("etcd3:\n  hosts: {host}:2379\n  protocol: https\n  cacert: {cacert}\n  cert: {cert}\n  key: {key}\n");
+    lab.start_patroni("h2", Patroni::Current, &store);
+    lab.list_as_root("h1");
+    lab.add_group("etcd_clients", "h2");
+    set_variables(&lab, "");
+    lab.expire_soon("h1");
+    lab.on("h1", "rm /etc/etcd/ca/ca.key");
+    lab.churn("h1", 110).exits(0);
+    lab.compact("h1");
+    lab.insert_task("defrag.yml", "Defragment its database", &lab.operator_task("kill -9 $PPID"));
+    start(&lab, "killed", "--yes --playbooks playbooks").end().exits(137);
+    assert_eq!(lab.patronis_status("h2")["pause"], true);
+
+    let autopilot = start(&lab, "autopilot", "--yes");
+
+    eventually("Patroni is resumed", || lab.patronis_status("h2")["pause"].is_null());
+    eventually("the database has shrunk", || lab.db_bytes("h1") < 5_000_000);
+    assert_eq!(autopilot.stop().matches("ALARM").count(), 1);
 }

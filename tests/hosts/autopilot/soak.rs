@@ -33,8 +33,7 @@ fn an_hour_of_faults_needs_no_person_and_loses_no_write() {
     lab.add_group("spare_etcd", &SPARES.join(", "));
     lab.add_group("etcd_clients", "h7, h8");
     set_variables(&lab, "etcd_backup_to: store\n");
-    // h1 is never cut off, so it can always say who the voters are.
-    let (inserter, writer) = (lab.keep_inserting("h7 h8"), lab.keep_writing_to("h1 h2 h3 h4 h5 h6"));
+    let inserter = lab.keep_inserting("h7 h8");
     let (autopilot, began, mut random) =
         (start(&lab, "autopilot", "--yes"), Instant::now(), fastrand::Rng::with_seed(18));
     let minutes = std::env::var("MINUTES").map_or(60, |minutes| minutes.parse().unwrap());
@@ -42,6 +41,8 @@ fn an_hour_of_faults_needs_no_person_and_loses_no_write() {
     for round in (1..1000).take_while(|_| began.elapsed() < Duration::from_secs(60 * minutes)) {
         forget_tries(&lab, "h1 h2 h3 h4 h5 h6");
         let members = voters(&lab, "h1");
+        let writer = lab.keep_writing_to(&members.join(" "));
+        // h1 is never cut off, so it can always say who the voters are.
         let victim = members[random.usize(usize::from(round % 4 == 0)..members.len())].as_str();
         match round % 4 {
             1 => drop(lab.on(victim, "pkill -KILL -x etcd; systemctl stop etcd")),
@@ -54,12 +55,14 @@ fn an_hour_of_faults_needs_no_person_and_loses_no_write() {
         let members = voters(&lab, "h1");
         assert_eq!(members.len(), 3, "{}", autopilot.log());
         assert_sound(&lab, &members.join(" "));
-        inserter.assert_undisturbed();
-        println!("round {round} after {:.0?}: {victim} was struck, and the voters are {members:?}", began.elapsed());
         std::thread::sleep(Duration::from_secs(30));
+        inserter.assert_undisturbed();
+        writer.stop().assert_kept_on(&members.join(" "));
+        // The next writer uses the same keys.
+        lab.etcdctl("h1", "del load/ --prefix").exits(0);
+        println!("round {round} after {:.0?}: {victim} was struck, and the voters are {members:?}", began.elapsed());
     }
 
-    writer.stop().assert_kept_on(&voters(&lab, "h1").join(" "));
     assert_eq!(notified(&lab, "failed"), [] as [Value; 0], "{}", autopilot.log());
     autopilot.stop();
     lab.scaleup("backup verify").exits(0);

@@ -18,7 +18,7 @@ fn clean_deletes_what_is_old_enough_and_only_while_the_cluster_is_sound() {
     let left =
         || lab.on("h3", "ls /var/backups/scaleup /var/lib/etcd | grep -v -e : -e '^$' | cut -c 1-12 | sort -u | xargs");
     let before = left();
-    lab.scaleup("status").exits(0).says("Set aside: ").says(" on h3");
+    lab.scaleup("status").exits(0).says("Set aside: ").says("iB on h3");
 
     lab.scaleup("clean --older-than 1h --yes").exits(0).says("Nothing to do");
     lab.scaleup("clean --older-than 0s --dry-run --exit-code").exits(4).says("member.aside.abc123");
@@ -27,7 +27,7 @@ fn clean_deletes_what_is_old_enough_and_only_while_the_cluster_is_sound() {
     lab.stop_etcd("h2");
     lab.scaleup("clean --older-than 0s --yes").exits(3).says("not every member is healthy");
     lab.scaleup("--yes").exits(0);
-    lab.kill_before("roll.yml", "Restart etcd", "restart --limit h3");
+    lab.kill_before("roll.yml", "Restart etcd", "--limit h3 -e '{etcd_settings: {max-txn-ops: 200}}'");
     lab.scaleup("clean --older-than 0s --yes --limit h3").exits(3).says("unfinished work");
     lab.scaleup("--yes").exits(0);
     assert_eq!(left(), before);

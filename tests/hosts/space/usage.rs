@@ -18,8 +18,13 @@ fn a_live_cluster_its_snapshot_and_its_backup_give_the_same_figures_and_no_value
     lab.scaleup("snapshot saved.db").exits(0);
     lab.scaleup("backup -e etcd_backup_to=store").exits(0);
     let usage = |arguments: &str| {
-        let mut event =
-            lab.scaleup(&format!("usage --output json {arguments}")).exits(0).never_says("hush").json_lines().remove(0);
+        let mut event = lab
+            .scaleup(&format!("usage --output json {arguments}"))
+            .exits(0)
+            .never_says("hush")
+            .json_lines()
+            .pop()
+            .unwrap();
         ["source", "file_bytes"].into_iter().for_each(|field| event[field] = Value::Null);
         event
     };

@@ -82,7 +82,7 @@ fn ready_made_certificates_are_checked_and_then_placed(version: &str) {
     }
     lab.issue("ca", "certs/h2/peer", own, BOTH, "");
     lab.assert_refused("h1", "-e etcd_access_address=10.77.0.22")
-        .says("server.crt does not name 10.77.0.22")
+        .says("lacks 10.77.0.22")
         .says("peer.crt does not name 10.77.0.22");
 
     lab.scaleup("--yes").exits(0).says("warning: h2: certs/h2/server.crt lacks the clientAuth usage");

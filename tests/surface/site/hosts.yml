@@ -1,7 +1,7 @@
 all:
   vars:
     etcd_version: 3.5.16
-    etcd_settings: {snapshot-count: 10000}
+    etcd_settings: {snapshot-count: 10000, auto-compaction-retention: ''}
     colour: red
 etcd:
   hosts:

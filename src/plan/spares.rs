@@ -33,7 +33,10 @@ pub fn settle_spares(spec: &mut ClusterSpec, observation: &mut Observation) -> V
                 warnings.push(problem.clone().context("this spare can't be used"));
                 cluster.is_some()
             }
-            None => observation.host(&spare).is_some_and(|facts| !facts.holds_used_data()),
+            // A spare on which a repair was killed may have an etcd to be retired, though it has no data.
+            None => observation.host(&spare).is_some_and(|facts| {
+                !facts.holds_used_data() && (cluster.is_none() || facts.instance().is_none() || facts.runs_etcd())
+            }),
         };
         if is_needless && !spec.run_options.replace.contains(&spare) {
             spec.leaving.remove(&spare);

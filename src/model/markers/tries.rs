@@ -10,8 +10,8 @@ use crate::wording::enumerated;
 
 const DAY_MS: i64 = 24 * 3_600_000;
 
-/// One run that autopilot makes. The serialized names are public, and a stored format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One run that autopilot makes. The serialized names are public, and a stored format. The most urgent kind is first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Repair {
     Start {

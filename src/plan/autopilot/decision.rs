@@ -106,8 +106,9 @@ fn choose(
         Some(Cure::Renew) => Some(Repair::Renew),
         _ => None,
     };
-    let is_held_back = |repair: &Repair| (limit_reached(evidence, repair).is_some(), refused.contains(repair));
-    due.iter().filter_map(repair).min_by_key(is_held_back).map_or(Decision::Wait, Decision::Repair)
+    // The choice must not depend on the order of the faults, since it is made again under the lock.
+    let rank = |repair: &Repair| (limit_reached(evidence, repair).is_some(), refused.contains(repair), repair.clone());
+    due.iter().filter_map(repair).min_by_key(rank).map_or(Decision::Wait, Decision::Repair)
 }
 
 fn replacement(inputs: &Inputs<'_>, evidence: &Evidence<'_>, faults: &[&Fault]) -> Decision {

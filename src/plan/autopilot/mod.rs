@@ -19,7 +19,7 @@ use crate::spec::ClusterSpec;
 pub struct Evidence<'a> {
     pub spec: &'a ClusterSpec,
     pub observation: &'a Observation,
-    /// The members whose hosts can't be reached by SSH, and whose peer ports no healthy member can reach either.
+    /// The members whose hosts can't be reached by SSH, and that no healthy member can reach either.
     pub cut_off: &'a BTreeSet<MemberId>,
     pub tries: &'a Tries,
     pub now_ms: i64,

@@ -75,7 +75,7 @@ impl Look {
         cluster.into_iter().for_each(|cluster| comparisons.note(data_check, cluster));
         let is_costly = (reads_databases || comparisons.is_in_doubt)
             && cluster.is_some_and(|one| one.db_bytes() > LARGE_DATABASE_BYTES);
-        let (cut_off, tries) = tokio::join!(connected.cut_off_members(), tries::read(spec, &connected));
+        let (cut_off, tries) = tokio::join!(connected.cut_off_members(spec), tries::read(spec, &connected));
         let mut look = Self { connected, cut_off, tries: tries?, faults: Vec::new(), is_costly };
         look.faults = find_faults(&look.evidence(spec, context.operator.now_ms()));
         Ok(look)

@@ -99,15 +99,10 @@ impl Autopilot {
             let problem = problem.evidence(reasons.iter().map(Problem::to_string));
             keyed(Problem { remedy: problem.remedy.clone().or_else(|| reasons.first()?.remedy.clone()), ..problem })
         };
-        let mut has_repaired = false;
+        let (mut has_repaired, left_to_a_person) = (false, alarms.len());
         match decide(&look.evidence(spec, log.now_ms()), &look.faults, &due, &self.setbacks.refused()) {
             Decision::Wait if reasons.is_empty() => self.setbacks = Setbacks::default(),
-            Decision::Wait => {
-                let is_overdue =
-                    self.timers.due_at(began, MOST_GRACE_PERIODS * grace).any(|fault| fault.cure.is_some());
-                let problem = Problem::new("a repair has to wait, because other members keep failing and coming back");
-                alarms.extend(is_overdue.then(|| with_reasons(problem.with_code("unstable"))));
-            }
+            Decision::Wait => {}
             Decision::Refuse(problem) => alarms.extend([with_reasons(problem)]),
             Decision::Repair(repair) if context.policy.is_dry_run => {
                 let problem = Problem::new(format!("with --yes, autopilot would now {repair}"));
@@ -116,6 +111,11 @@ impl Autopilot {
             Decision::Repair(repair) => has_repaired = Box::pin(self.attempt(repair, &reasons, spec, context)).await,
         }
         alarms.extend(self.setbacks.alarms(grace).cloned().map(keyed));
+        let is_overdue = self.timers.due_at(began, MOST_GRACE_PERIODS * grace).any(|fault| fault.cure.is_some());
+        if is_overdue && alarms.len() == left_to_a_person && !self.setbacks.has_failure() {
+            let problem = Problem::new("a repair is overdue, because the cluster's faults keep changing");
+            alarms.extend([with_reasons(problem.with_code("unstable"))]);
+        }
         self.raise(alarms, log);
         let pause = self.pause_after(&look, began, grace);
         Round {

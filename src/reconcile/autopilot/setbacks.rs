@@ -36,6 +36,11 @@ impl Setbacks {
         self.refusals.iter().any(|one| one.repair == *repair)
     }
 
+    /// Whether a repair has failed, or has met another run, since the faults began.
+    pub fn has_failure(&self) -> bool {
+        self.failure_ends.is_some() || self.locked.is_some()
+    }
+
     pub fn holds_back(&self, repair: &Repair) -> bool {
         self.refused().contains(repair) || self.failure_ends.is_some_and(|end| Instant::now() < end)
     }

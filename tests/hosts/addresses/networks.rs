@@ -76,6 +76,7 @@ fn a_member_that_is_stored_under_a_name_and_loses_its_ip_address_is_no_copy() {
     lab.list_as_root("h1, h2 ip=10.78.0.12 etcd_access_address=two, h3");
     lab.scaleup("--yes").exits(0);
     lab.take_old_address_from("h2");
+    lab.on("h2", "ip route add 10.78.0.0/24 dev eth0");
     lab.on_each(ALL, "sed -i 's/10.78.0.12 two/10.77.0.12 two/' /etc/hosts");
     lab.list_as_root("h1, h2 ip=10.77.0.12, h3");
 

@@ -57,13 +57,14 @@ fn assert_sound(lab: &Lab, hosts: &str) {
     hosts.split(' ').for_each(|host| drop(lab.etcdctl(host, "get key-0002").exits(0).says(&numbered_value(2))));
 }
 
-impl Lab {
-    /// Signs a member's server certificate again, so that it has nine days left.
-    fn expire_soon(&self, host: &str) {
-        self.write("old.crt", &self.file_on(host, "/etc/etcd/server.crt"));
-        let sign = "openssl x509 -in old.crt -CA pki/ca.crt -CAkey pki/ca.key -days 9";
-        self.sh(&format!("{sign} | ssh root@{host} 'cat >/etc/etcd/server.crt'")).exits(0);
-    }
+/// Starts a Patroni that uses the members with the lab's client certificate.
+fn start_patroni(lab: &Lab, host: &str, members: &str) {
+    let [cacert, cert, key] = ["/etc/patroni/ca.crt", "/etc/patroni/app.crt", "/etc/patroni/app.key"];
+    lab.give_credentials(host, [cacert, cert, key]);
+    let hosts = members.split(' ').map(|member| format!("{}:2379", ip(member))).collect::<Vec<_>>().join(",");
+    let store =
+        format!("etcd3:\n  hosts: {hosts}\n  protocol: https\n  cacert: {cacert}\n  cert: {cert}\n  key: {key}\n");
+    lab.start_patroni(host, Patroni::Current, &store);
 }
 
 fn empty(lab: &Lab, host: &str) {

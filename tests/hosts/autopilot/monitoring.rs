@@ -18,7 +18,7 @@ fn prometheus_scrapes_every_cluster_and_alerts_on_what_is_left_to_a_person() {
         "prometheus.yml",
         &format!("global: {{scrape_interval: 1s, evaluation_interval: 1s}}\n{rules}\n{scrape}\n"),
     );
-    let server = "prometheus --web.listen-address 127.0.0.1:9090";
+    let server = "prometheus --config.file prometheus.yml --storage.tsdb.path data --web.listen-address 127.0.0.1:9090";
     let prometheus =
         lab.in_background(&format!("timeout 300 {server} 2>prometheus.log & {}; kill $!", until_file("done")));
     let query =

@@ -74,7 +74,7 @@ fn a_spare_stands_in_for_a_dead_host_until_that_is_back_or_retired() {
     lab.scaleup("status").exits(0).says("the spare h4 stands in");
     let retired = lab.read("hosts") + "[old_etcd]\nh3\n";
     lab.write("retired", &retired);
-    lab.scaleup("-i retired --dry-run").exits(0).says("remove  h4");
+    lab.scaleup("-i retired --dry-run").exits(0).says("remove   h4");
 
     lab.power_on("h3");
     autopilot.await_saying("ALARM h3: this host is listed and up, but is not a member");
@@ -110,7 +110,7 @@ fn it_defragments_before_the_quota_renews_certificates_and_keeps_a_verified_back
     lab.churn("h1", 30).exits(0);
     eventually("the database is near its quota", || lab.churn("h1", 1).succeeded() && lab.db_bytes("h1") > 48_500_000);
     lab.compact("h1");
-    lab.expire_soon("h2");
+    lab.reissue("h2", "-days 9");
     let expiry = lab.shown("h2", 2379, "-enddate");
 
     let autopilot = start(&lab, "autopilot", "--yes");
@@ -131,21 +131,18 @@ fn it_defragments_before_the_quota_renews_certificates_and_keeps_a_verified_back
 fn a_patroni_that_a_killed_defragmentation_left_paused_is_resumed_though_a_renewal_is_refused() {
     let lab = Lab::boot("h1:rpm h2");
     lab.seed_cluster("h1", Rpm, ETCD, "");
-    let files = ["ca.crt", "app.crt", "app.key"].map(|name| format!("/etc/patroni/{name}"));
-    lab.give_credentials("h2", files.each_ref().map(String::as_str));
-    let ([cacert, cert, key], host) = (&files, ip("h1"));
-    let store =
-        format!("etcd3:\n  hosts: {host}:2379\n  protocol: https\n  cacert: {cacert}\n  cert: {cert}\n  key: {key}\n");
-    lab.start_patroni("h2", Patroni::Current, &store);
+    start_patroni(&lab, "h2", "h1");
     lab.list_as_root("h1");
     lab.add_group("etcd_clients", "h2");
     set_variables(&lab, "");
-    lab.expire_soon("h1");
+    lab.reissue("h1", "-days 9");
     lab.on("h1", "rm /etc/etcd/ca/ca.key");
     lab.churn("h1", 110).exits(0);
     lab.compact("h1");
     lab.insert_task("defrag.yml", "Defragment its database", &lab.operator_task("kill -9 $PPID"));
-    start(&lab, "killed", "--yes --playbooks playbooks").end().exits(137);
+    let killed = start(&lab, "killed", "--yes --playbooks playbooks");
+    killed.await_saying("Going to defragment");
+    killed.end().exits(137);
     assert_eq!(lab.patronis_status("h2")["pause"], true);
 
     let autopilot = start(&lab, "autopilot", "--yes");

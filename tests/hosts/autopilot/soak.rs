@@ -21,15 +21,7 @@ fn an_hour_of_faults_needs_no_person_and_loses_no_write() {
     lab.scaleup(&format!("--yes -e etcd_version={ETCD}")).exits(0);
     lab.fetch_client_cert();
     lab.put_numbered("h1", 1..=3);
-    let hosts = ["h1", "h2", "h3"].map(|host| format!("{}:2379", ip(host))).join(",");
-    let files = ["ca.crt", "app.crt", "app.key"].map(|name| format!("/etc/patroni/{name}"));
-    for host in ["h7", "h8"] {
-        lab.give_credentials(host, files.each_ref().map(String::as_str));
-        let [cacert, cert, key] = &files;
-        let store =
-            format!("etcd3:\n  hosts: {hosts}\n  protocol: https\n  cacert: {cacert}\n  cert: {cert}\n  key: {key}\n");
-        lab.start_patroni(host, Patroni::Current, &store);
-    }
+    ["h7", "h8"].into_iter().for_each(|host| start_patroni(&lab, host, ALL));
     lab.add_group("spare_etcd", &SPARES.join(", "));
     lab.add_group("etcd_clients", "h7, h8");
     set_variables(&lab, "etcd_backup_to: store\n");

@@ -134,7 +134,15 @@ fn defrag() {
     let lab = three_members("h1 h2 h3", "-e '{etcd_settings: {quota-backend-bytes: 16000000}}'");
     lab.churn("h1", 25).says("space exceeded");
     Example::of("defrag", 1).run(&lab, 0);
-    lab.etcdctl("h1", "put more yes").exits(0);
+    lab.etcdctl("h1", "del '' --prefix").exits(0);
+    // etcd keeps a deletion at the revision of a compaction, so one more write comes first.
+    lab.etcdctl("h1", "put /service/blog/leader pg1").exits(0);
+    lab.compact("h1");
+    for (key, writes, bytes) in [("shop/config", 1, 30_000), ("shop/leader", 9, 9_000), ("blog/config", 2, 20_000)] {
+        (0..writes)
+            .for_each(|_| drop(lab.etcdctl("h1", &format!("put /service/{key} $(printf %0{bytes}d 0)")).exits(0)));
+    }
+    Example::of("defrag", 2).run(&lab, 0);
 }
 
 #[test]

@@ -14,6 +14,14 @@ impl Lab {
         .exits(0);
     }
 
+    /// Gives a member new certificates from the cluster's CA. `options` are passed to `openssl ca`.
+    pub fn reissue(&self, host: &str, options: &str) {
+        self.issue("ca", "pki/own", &format!("IP:{},DNS:{host}", super::ip(host)), "serverAuth,clientAuth", options);
+        for (stem, ending) in ["server", "peer"].into_iter().flat_map(|stem| [(stem, "crt"), (stem, "key")]) {
+            self.put(host, &format!("/etc/etcd/{stem}.{ending}"), &self.read(&format!("pki/own.{ending}")));
+        }
+    }
+
     /// Issues a certificate from `ca`, as `STEM.crt` and `STEM.key`. `options` are passed to `openssl ca`.
     pub fn issue(&self, ca: &str, stem: &str, names: &str, usages: &str, options: &str) {
         let alternative_names = if names.is_empty() { String::new() } else { format!("subjectAltName={names}") };

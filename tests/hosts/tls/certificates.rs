@@ -81,9 +81,9 @@ fn ready_made_certificates_are_checked_and_then_placed(version: &str) {
         lab.assert_refused("h1", "").says(&format!("error: h2: certs/h2/peer.crt {complaint}"));
     }
     lab.issue("ca", "certs/h2/peer", own, BOTH, "");
-    lab.assert_refused("h1", "-e etcd_access_address=10.77.0.22")
-        .says("lacks 10.77.0.22")
-        .says("peer.crt does not name 10.77.0.22");
+    lab.write("host_vars/h2/moved.yml", "etcd_access_address: 10.77.0.22\n");
+    lab.assert_refused("h1", "").says("server.crt does not name 10.77.0.22").says("peer.crt does not name 10.77.0.22");
+    lab.sh("rm -r host_vars/h2").exits(0);
 
     lab.scaleup("--yes").exits(0).says("warning: h2: certs/h2/server.crt lacks the clientAuth usage");
     lab.assert_voters("h1 h2");

@@ -7,13 +7,6 @@ const NAMES: &str = "-subject -ext subjectAltName";
 const MASTERS_CERTIFICATE: &str = "/etc/origin/master/master.etcd-client.crt";
 const LONG_AGO: &str = "-startdate 20200101000000Z -enddate 20210101000000Z";
 
-fn give(lab: &Lab, host: &str, options: &str) {
-    lab.issue("ca", "pki/own", &format!("IP:{},DNS:{host}", ip(host)), "serverAuth,clientAuth", options);
-    for (stem, ending) in ["server", "peer"].into_iter().flat_map(|stem| [(stem, "crt"), (stem, "key")]) {
-        lab.put(host, &format!("/etc/etcd/{stem}.{ending}"), &lab.read(&format!("pki/own.{ending}")));
-    }
-}
-
 fn on_each_port(lab: &Lab, options: &str) -> Vec<String> {
     ALL.split(' ').flat_map(|host| [2379, 2380].map(|port| lab.shown(host, port, options))).collect()
 }
@@ -25,7 +18,7 @@ fn certificates_are_renewed_without_a_restart_and_the_ca_is_replaced_in_two_step
     lab.add_group("masters", "h3");
     // Some installers protect a key with this owner and mode.
     lab.on("h1", "chown root:etcd /etc/etcd/*.key; chmod 640 /etc/etcd/*.key");
-    give(&lab, "h2", "-days 9");
+    lab.reissue("h2", "-days 9");
     let (writer, elections, processes) = (lab.keep_writing_to(ALL), lab.elections(ALL), lab.processes(ALL));
     let masters = |options: &str| lab.on("h3", &format!("openssl x509 -noout {options} -in {MASTERS_CERTIFICATE}"));
     let (names, mut keys, masters_key) = (on_each_port(&lab, NAMES), on_each_port(&lab, "-pubkey"), masters("-pubkey"));
@@ -91,7 +84,7 @@ fn a_cluster_whose_certificates_or_ca_have_expired_is_revived() {
         lab.stop_etcd(ALL);
         lab.on_each(running, "systemctl start --no-block etcd");
     };
-    ALL.split(' ').for_each(|host| give(&lab, host, LONG_AGO));
+    ALL.split(' ').for_each(|host| lab.reissue(host, LONG_AGO));
     restart("h1 h2");
     assert!(!lab.etcdctl("h1", "--command-timeout 1s get kept").succeeded());
     lab.scaleup("status").exits(3).says("`scaleup rotate-certs`");

@@ -126,7 +126,8 @@ pub fn retire_leaving_member(
     host: ReachableHost<'_>,
 ) -> Option<Operation> {
     let (instance, is_given_up) = (host.facts.instance()?, is_to_be_rebuilt(inputs, host));
-    if !is_given_up && !is_same_cluster(inputs, host) {
+    let is_left_on_trial = instance.is_trial() && host.used_data().is_empty();
+    if !is_given_up && !is_left_on_trial && !is_same_cluster(inputs, host) {
         let state = if host.facts.serves() { "is SERVING a separate cluster" } else { "belongs to another cluster" };
         let warning = Problem::new(format!("left alone: its etcd {state}")).remedy(format!(
             "If that cluster is no longer needed, add --replace {} to stop this etcd and set its data aside.",

@@ -81,7 +81,8 @@ fn every_fault_is_repaired_or_left_alone() {
 
 #[test]
 fn a_few_weeks() {
-    weeks(3..5);
+    // In week 53, autopilot is killed while a spare runs etcd on trial.
+    weeks([3, 4, 53].into_iter());
 }
 
 #[test]

@@ -149,5 +149,6 @@ fn a_patroni_that_a_killed_defragmentation_left_paused_is_resumed_though_a_renew
 
     eventually("Patroni is resumed", || lab.patronis_status("h2")["pause"].is_null());
     eventually("the database has shrunk", || lab.db_bytes("h1") < 5_000_000);
+    autopilot.await_saying("ALARM");
     assert_eq!(autopilot.stop().matches("ALARM").count(), 1);
 }

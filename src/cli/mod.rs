@@ -228,7 +228,7 @@ pub enum Command {
     #[command(after_help = examples::CLEAN)]
     Clean {
         /// Delete only what was set aside longer ago than this, such as 30d
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = duration_with_unit)]
         older_than: Duration,
         #[command(flatten)]
         sources: Sources,
@@ -371,6 +371,14 @@ pub enum Command {
 
 fn duration(text: &str) -> Result<Duration, String> {
     parse_duration(text).ok_or_else(|| "use a time such as 90s, 2h or 30d".to_owned())
+}
+
+/// Someone who types `30` for an age may well mean days. Taking that for seconds would delete what they meant to keep.
+fn duration_with_unit(text: &str) -> Result<Duration, String> {
+    match text.parse::<u64>() {
+        Ok(number) if number > 0 => Err(format!("add a unit, such as {number}d for days or {number}h for hours")),
+        _ => duration(text),
+    }
 }
 
 fn forks(text: &str) -> Result<u16, String> {

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod ansible;
+mod autopilot;
 mod backup;
 mod clusters;
 mod diagnosis;
@@ -13,6 +14,7 @@ mod pinned;
 mod remedies;
 mod render;
 mod sources;
+mod space;
 mod surface;
 mod users;
 mod vault;
